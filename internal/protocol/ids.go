@@ -1,0 +1,67 @@
+// Package protocol holds the few words of Kafka's protocol that every layer shares: ids, the names of
+// partitions, and errors that carry a code.
+package protocol
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
+	"strconv"
+)
+
+// The topics that the coordinators keep their state in.
+const (
+	OffsetsTopic     = "__consumer_offsets"
+	TransactionTopic = "__transaction_state"
+)
+
+// IsInternalTopic reports whether only a coordinator may write to the topic.
+func IsInternalTopic(name string) bool {
+	return name == OffsetsTopic || name == TransactionTopic
+}
+
+// UUID identifies a cluster, a topic, a directory or one run of a broker. The zero value means none.
+type UUID [16]byte
+
+// NewUUID returns a random id. It never prints with a leading dash, which a command line would take for a flag.
+func NewUUID() UUID {
+	for {
+		var id UUID
+		_, _ = rand.Read(id[:]) // crypto/rand does not fail
+		if id.String()[0] != '-' {
+			return id
+		}
+	}
+}
+
+// ParseUUID reads the form that String writes.
+func ParseUUID(text string) (UUID, error) {
+	raw, err := base64.RawURLEncoding.DecodeString(text)
+	if err != nil || len(raw) != len(UUID{}) {
+		return UUID{}, fmt.Errorf("%q is not an id: expected 22 characters of URL-safe base64", text)
+	}
+	return UUID(raw), nil
+}
+
+// IsZero reports whether id means none.
+func (id UUID) IsZero() bool { return id == UUID{} }
+
+// String writes id as Kafka does: URL-safe base64 without padding.
+func (id UUID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// TopicPartition names a partition as people do. A topic that is deleted and made again reuses it.
+type TopicPartition struct {
+	Topic     string
+	Partition int32
+}
+
+// String returns "topic-partition", which is also the name of the partition's directory.
+func (tp TopicPartition) String() string {
+	return tp.Topic + "-" + strconv.Itoa(int(tp.Partition))
+}
+
+// PartitionID names a partition for good: no later topic shares it.
+type PartitionID struct {
+	TopicID   UUID
+	Partition int32
+}
