@@ -1,0 +1,45 @@
+package vfs
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+func (f *osFile) syncData() error { return f.control(unix.Fdatasync) }
+
+// SyncDisk implements the function of that name.
+func (f *osFile) SyncDisk() error {
+	if !syncfsReportsErrors() {
+		return errors.ErrUnsupported
+	}
+	return syncError(f.Name(), f.control(unix.Syncfs))
+}
+
+// control makes a call on the descriptor, which cannot be closed meanwhile.
+func (f *osFile) control(call func(fd int) error) error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var callErr error
+	err = raw.Control(func(fd uintptr) {
+		for callErr = call(int(fd)); errors.Is(callErr, unix.EINTR); {
+			callErr = call(int(fd))
+		}
+	})
+	return errors.Join(err, callErr)
+}
+
+// Before Linux 5.8, syncfs succeeds even when writing back has failed.
+var syncfsReportsErrors = sync.OnceValue(func() bool {
+	var name unix.Utsname
+	if unix.Uname(&name) != nil {
+		return false
+	}
+	var major, minor int
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
+	return major > 5 || major == 5 && minor >= 8
+})
