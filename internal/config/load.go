@@ -1,0 +1,249 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Node is what a node starts with. It does not change while the node runs.
+type Node struct {
+	ID                     int32
+	IsBroker, IsController bool
+	Rack                   string
+
+	Listeners           []Listener
+	Advertised          []Listener // one for each of Listeners, in their order; port 0 is whatever was bound
+	InterBrokerListener string     // "" unless IsBroker
+
+	// With neither Voters nor Bootstrap, the node is a quorum of one, and needs no controller listener.
+	Voters    []Voter
+	Bootstrap []string
+
+	LogDirs        []string
+	MetadataLogDir string
+
+	// Warnings and Notes are for the node to log once.
+	Warnings, Notes []string
+
+	static map[string]value
+}
+
+// loader builds a Node, and remembers where each key was written so that an error can point there.
+type loader struct {
+	given  map[string]given
+	values *Values
+	node   *Node
+}
+
+// Load reads and checks a node's settings. An error is one line: where, which key, and why.
+func Load(sources Sources) (*Node, error) {
+	all, err := sources.read()
+	if err != nil {
+		return nil, err
+	}
+	if _, ok := all["listeners"]; !ok && sources.File == "" {
+		all["listeners"] = given{text: "PLAINTEXT://localhost:9092"}
+	}
+	l := &loader{given: all, node: &Node{static: map[string]value{}}}
+	if err := l.parseAll(); err != nil {
+		return nil, err
+	}
+	l.values = newBrokerValues(layer{kmsg.ConfigSourceStaticBrokerConfig, l.node.static})
+	for _, step := range []func() error{l.identity, l.directories, l.quorum, l.listeners, l.relations} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return l.node, nil
+}
+
+func (l *loader) about(key, format string, args ...any) string {
+	text := printable(key) + ": " + fmt.Sprintf(format, args...)
+	if origin := l.given[key].origin; origin != "" {
+		return origin + ": " + text
+	}
+	return text
+}
+
+func (l *loader) errorf(key, format string, args ...any) error {
+	return errors.New(l.about(key, format, args...))
+}
+
+func (l *loader) parseAll() error {
+	byState := map[state][]string{}
+	var share []string
+	for _, key := range slices.Sorted(maps.Keys(l.given)) {
+		bare, forListener := withoutListener(key)
+		s, text := brokerTable.byName[bare], l.given[key].text
+		if s == nil {
+			if why := refusedOutsideTable(bare); why != "" {
+				return l.errorf(key, "cannot be honoured. %s", why)
+			}
+			if isRetired(bare) {
+				byState[meaningless] = append(byState[meaningless], key)
+			} else {
+				l.node.Warnings = append(l.node.Warnings, l.about(key, "unknown setting, ignored%s", suggestForBroker(key)))
+			}
+			continue
+		}
+		if s.def == null && strings.TrimSpace(text) == "" {
+			continue // a template's blank for something optional
+		}
+		v, err := s.accept(text)
+		switch {
+		case err != nil:
+			return l.errorf(key, "%v", err)
+		case s.help == helpShare:
+			share = append(share, key)
+		case forListener && s.state == honoured:
+			return l.errorf(key, "cannot be set for one listener; set %s", bare)
+		default:
+			byState[s.state] = append(byState[s.state], key)
+		}
+		if !forListener {
+			l.node.static[key] = v
+		}
+	}
+	l.node.Warnings = appendList(l.node.Warnings, "share groups are not supported, so these settings are ignored", share)
+	l.node.Notes = appendList(l.node.Notes, "these settings are not yet in effect", byState[notYet])
+	l.node.Notes = appendList(l.node.Notes, "these settings only tune Apache Kafka, and have no effect", byState[meaningless])
+	return nil
+}
+
+func appendList(lines []string, heading string, keys []string) []string {
+	if len(keys) == 0 {
+		return lines
+	}
+	for i := range keys {
+		keys[i] = printable(keys[i])
+	}
+	return append(lines, heading+": "+strings.Join(keys, ", "))
+}
+
+// suggestForBroker knows the common slip of writing a topic's name for a setting in a broker's file.
+func suggestForBroker(key string) string {
+	if s := topicTable.byName[key]; s != nil && s.inherits != "" {
+		return " (that is its name on a topic; did you mean " + s.inherits + "?)"
+	}
+	return brokerTable.suggest(key)
+}
+
+// refusedOutsideTable returns why a key that Kafka 4.4 does not list must stop the node, or "". Such keys
+// belong to plug-ins or to older releases, or are misspelt, and to ignore one would leave a door open.
+func refusedOutsideTable(key string) string {
+	switch {
+	case key == "zookeeper.connect":
+		return "There is no ZooKeeper: remove the key for a single node, or set controller.quorum.voters."
+	case slices.Contains([]string{"host.name", "port", "advertised.host.name", "advertised.port"}, key):
+		return "Set listeners and advertised.listeners instead."
+	case key == "super.users", key == "allow.everyone.if.no.acl.found", strings.HasPrefix(key, "authorizer."):
+		return brokerTable.byName["authorizer.class.name"].help
+	case strings.HasPrefix(key, "ssl."), key == "security.protocol":
+		return helpTLS
+	case strings.HasPrefix(key, "sasl."):
+		return helpSASL
+	case strings.HasPrefix(key, "delegation.token."):
+		return helpTokens
+	}
+	return ""
+}
+
+// isRetired reports whether key tuned an older Kafka, and means nothing to Kafka 4.4 either.
+func isRetired(key string) bool {
+	return strings.HasPrefix(key, "zookeeper.") || slices.Contains([]string{
+		"broker.id.generation.enable", "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms",
+		"inter.broker.protocol.version", "leader.imbalance.per.broker.percentage", "log.message.downconversion.enable",
+		"log.message.format.version", "offsets.commit.required.acks", "reserved.broker.max.id",
+	}, key)
+}
+
+func (l *loader) identity() error {
+	id := l.values.Int64("node.id")
+	if old := l.values.Int64("broker.id"); old >= 0 {
+		if l.values.IsSet("node.id") && old != id {
+			return l.errorf("broker.id", "is %d, but node.id is %d; set only node.id", old, id)
+		}
+		id = old
+	}
+	l.node.static["node.id"], l.node.static["broker.id"] = integerValue(id), integerValue(id)
+	l.node.ID = int32(id)
+	l.node.Rack = l.values.String("broker.rack")
+
+	roles := l.values.List("process.roles")
+	if len(roles) == 0 {
+		return l.errorf("process.roles", "must name broker, controller or both")
+	}
+	l.node.IsBroker, l.node.IsController = slices.Contains(roles, "broker"), slices.Contains(roles, "controller")
+	return nil
+}
+
+func (l *loader) directories() error {
+	key := "log.dirs"
+	if !l.values.IsSet(key) {
+		key = "log.dir"
+	}
+	dirs := l.values.List(key)
+	if len(dirs) == 0 {
+		return l.errorf(key, "must name a directory")
+	}
+	seen := map[string]bool{}
+	for _, dir := range dirs {
+		if err := l.checkPath(key, dir); err != nil {
+			return err
+		}
+		if seen[filepath.Clean(dir)] {
+			return l.errorf(key, "names %s twice", dir)
+		}
+		seen[filepath.Clean(dir)] = true
+	}
+	l.node.LogDirs, l.node.MetadataLogDir = dirs, dirs[0]
+	if dir := l.values.String("metadata.log.dir"); dir != "" {
+		l.node.MetadataLogDir = dir
+		return l.checkPath("metadata.log.dir", dir)
+	}
+	return nil
+}
+
+// checkPath refuses the slips that would put the data in a directory that nobody meant.
+func (l *loader) checkPath(key, path string) error {
+	switch {
+	case strings.ContainsFunc(path, unicode.IsControl):
+		return l.errorf(key, `%q holds a control character; write \\ for a backslash, or use /`, path)
+	case strings.ContainsAny(path[:1], `"'`):
+		return l.errorf(key, "%s must be written without quotes", path)
+	case strings.Contains(path, " #"):
+		return l.errorf(key, "%q: a comment must have a line of its own", path)
+	case strings.Contains(path, "${"), path == "~", strings.HasPrefix(path, "~/"):
+		return l.errorf(key, "%q: variables and ~ are not expanded; write the path in full", path)
+	}
+	return nil
+}
+
+// relations checks the settings that bound one another.
+func (l *loader) relations() error {
+	for _, pair := range [][2]string{
+		{"group.min.session.timeout.ms", "group.max.session.timeout.ms"},
+		{"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"},
+		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},
+		{"replica.fetch.wait.max.ms", "replica.socket.timeout.ms"},
+	} {
+		if low, high := l.values.Int64(pair[0]), l.values.Int64(pair[1]); low > high {
+			if l.values.IsSet(pair[0]) {
+				return l.errorf(pair[0], "%d must not be above %s (%d)", low, pair[1], high)
+			}
+			return l.errorf(pair[1], "%d must not be below %s (%d)", high, pair[0], low)
+		}
+	}
+	beat, session := l.values.Int64("broker.heartbeat.interval.ms"), l.values.Int64("broker.session.timeout.ms")
+	if l.node.IsBroker && l.node.IsController && beat >= session {
+		return l.errorf("broker.heartbeat.interval.ms", "%d must be below broker.session.timeout.ms (%d)", beat, session)
+	}
+	return nil
+}
