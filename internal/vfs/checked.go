@@ -129,3 +129,18 @@ func SyncFile(fs FS, name string) error {
 	}
 	return errors.Join(f.Sync(), f.Close())
 }
+
+// MkdirSynced makes a directory and its missing parents, durably.
+func MkdirSynced(fs FS, name string) error {
+	parent := filepath.Dir(name)
+	if _, err := fs.Stat(name); err == nil || parent == name {
+		return err
+	}
+	if err := MkdirSynced(fs, parent); err != nil {
+		return err
+	}
+	if err := fs.MkdirAll(name); err != nil {
+		return err
+	}
+	return fs.SyncDir(parent)
+}

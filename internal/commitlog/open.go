@@ -1,0 +1,291 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/vfs"
+)
+
+// Open opens a log, or an empty one if there is no directory. It reads the batches past the recovery point
+// and cuts off a torn tail. Damage below that point fails it with a *DamageError, and changes nothing.
+func Open(options Options) (*Log, error) {
+	l := &Log{
+		files:   options.Files,
+		dir:     options.Dir,
+		topicID: options.TopicID,
+		owner:   options.Owner,
+		logger:  options.Logger,
+		config:  options.Config.withDefaults(),
+	}
+	l.turnEnded.L = &l.mu
+	if l.logger == nil {
+		l.logger = slog.New(slog.DiscardHandler)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	l.dirty = true // the owner hears of the log only once it is open
+	r := recovery{Log: l}
+	if err := r.run(options.Checkpoint); err != nil {
+		l.closeFiles()
+		return nil, asDiskError(err)
+	}
+	if l.dirty = false; r.changed {
+		l.markDirty()
+	}
+	return l, nil
+}
+
+// recovery is the work of Open.
+type recovery struct {
+	*Log
+	bases      []int64  // of the segment files, from the one that holds the start offset
+	leftovers  []string // files that belong to none of those
+	checkpoint checkpoint
+	// point is the recovery point: all below it was once synced.
+	point int64
+	// torn says why the log ends before its files do.
+	torn    error
+	changed bool // the log is not as its checkpoint has it
+}
+
+func (r *recovery) run(stored Checkpoint) error {
+	entries, err := r.fs().ReadDir(r.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	r.meta, err = readMeta(r.fs(), r.dir)
+	r.list(entries)
+	switch {
+	case errors.Is(err, ErrNoIdentity) && stored == nil && len(r.bases) == 0:
+		return nil
+	case errors.Is(err, ErrNoIdentity):
+		return damaged(r.path(metaName), 0, "it is missing or empty")
+	case err != nil:
+		return err
+	case r.meta.topicID != r.topicID:
+		return fmt.Errorf("%s holds the topic with id %v, not %v", r.dir, r.meta.topicID, r.topicID)
+	}
+
+	if c := decodeCheckpoint(stored); c.generation == r.meta.generation {
+		r.checkpoint = c
+	}
+	vouched := r.checkpoint.generation != 0
+	r.point = max(r.meta.synced, r.checkpoint.end)
+	if r.owner == nil {
+		r.point = max(r.point, r.notedRecoveryPoint())
+	}
+	// After kill -9 the files are all there, but nobody has synced them.
+	r.unsyncedDir, r.unsyncedNew = true, !vouched
+	r.changed = !vouched
+
+	if err := r.readSegments(); err != nil {
+		return err
+	}
+	end := r.meta.start
+	if last := r.active(); last != nil {
+		end = last.end.offset
+	}
+	if end < r.point {
+		return r.errShort(end)
+	}
+	if end < r.meta.start { // a Reset was under way
+		r.dropSegments(0)
+		end = r.meta.start
+	}
+	if len(r.segments) == 0 {
+		r.state = state{}
+	}
+	r.synced.Store(r.point)
+	r.highWatermark.Store(r.checkpoint.highWatermark)
+	r.rewindTo(end)
+
+	if err := r.removeLeftovers(); err != nil {
+		return err
+	}
+	if r.torn != nil || len(r.segments) < len(r.bases) {
+		return r.cutTail()
+	}
+	if r.meta.cut && !vouched {
+		// The process may have been killed between cutting and making that durable.
+		return r.syncCut()
+	}
+	return nil
+}
+
+// list sorts the directory's files into bases and leftovers.
+func (r *recovery) list(entries []fs.DirEntry) {
+	for _, entry := range entries {
+		if base, suffix, ok := parseName(entry.Name()); ok && suffix == segmentSuffix {
+			if base <= r.meta.start {
+				r.bases = r.bases[:0]
+			}
+			r.bases = append(r.bases, base)
+		}
+	}
+	for _, entry := range entries {
+		base, _, ok := parseName(entry.Name())
+		_, kept := slices.BinarySearch(r.bases, base)
+		if ok && !kept || strings.HasSuffix(entry.Name(), vfs.TempSuffix) {
+			r.leftovers = append(r.leftovers, r.path(entry.Name()))
+		}
+	}
+}
+
+// readSegments finds the longest sound run of batches.
+func (r *recovery) readSegments() error {
+	if len(r.bases) == 0 {
+		return nil
+	}
+	if r.bases[0] > r.meta.start {
+		r.torn = r.errMissingBefore(r.bases[0], r.meta.start)
+		return nil
+	}
+	sizes := make([]int64, len(r.bases))
+	for i, base := range r.bases {
+		info, err := r.fs().Stat(r.segmentPath(base, segmentSuffix))
+		if err != nil {
+			return err
+		}
+		sizes[i] = info.Size()
+	}
+	if !r.restore(sizes) {
+		r.dropSegments(0)
+		r.state, _ = r.readState(r.bases[0])
+		r.changed = true
+	}
+	for i := max(0, len(r.segments)-1); i < len(r.bases) && r.torn == nil; i++ {
+		if i == len(r.segments) {
+			if i > 0 && r.bases[i] != r.active().end.offset {
+				r.torn = r.errMissingBefore(r.bases[i], r.active().end.offset)
+				break
+			}
+			r.addSegment(r.bases[i])
+		}
+		if err := r.replay(r.segments[i], sizes[i]); isDamage(err) {
+			r.torn = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *recovery) addSegment(base int64) *segment {
+	seg := newSegment(base, r.files.Handle(r.segmentPath(base, segmentSuffix)))
+	r.segments = append(r.segments, seg)
+	return seg
+}
+
+// restore takes the log up to the recovery point from the checkpoint, if the files agree with it.
+func (r *recovery) restore(sizes []int64) bool {
+	summaries := slices.DeleteFunc(r.checkpoint.segments, func(s segmentSummary) bool { return s.base < r.bases[0] })
+	if len(summaries) == 0 || len(summaries) > len(r.bases) {
+		return false
+	}
+	for i, s := range summaries {
+		mayHaveGrown := i == len(summaries)-1
+		if s.base != r.bases[i] || sizes[i] < s.end.position || sizes[i] > s.end.position && !mayHaveGrown {
+			return false
+		}
+		seg := r.addSegment(s.base)
+		seg.end, seg.maxTimestamp, seg.bornMs, seg.indexEntries = s.end, s.maxTimestamp, s.bornMs, s.indexEntries
+		if !r.readAborts(seg, s.aborts, s.abortsCRC) {
+			return false
+		}
+	}
+	r.state = r.checkpoint.state
+	return true
+}
+
+// replay checks and tracks the batches from the segment's end to the file's.
+func (r *recovery) replay(seg *segment, sizeBytes int64) error {
+	if seg.end.position == sizeBytes {
+		return nil
+	}
+	r.changed = true
+	if _, err := r.indexOf(seg, locked); err != nil {
+		return err
+	}
+	nowMs := time.Now().UnixMilli()
+	rest := stretch{seg: seg, from: seg.end, sizeBytes: sizeBytes, gaps: r.meta.gaps}
+	_, err := rest.scan(replayReadBytes, func(s *scanner) error {
+		b, err := s.whole()
+		if err != nil {
+			return err
+		}
+		if last := r.state.epochs.last(); b.LeaderEpoch() >= 0 && b.LeaderEpoch() < last {
+			return s.damaged(errEpochGoesBack(b.LeaderEpoch(), last))
+		}
+		if r.track(seg, b, nowMs); b.IsControl() {
+			r.state.settle(r.checkpoint.highWatermark)
+		}
+		return nil
+	})
+	return err
+}
+
+func (r *recovery) errMissingBefore(base, end int64) error {
+	return damaged(r.segmentPath(base, segmentSuffix), 0, "it begins at offset %d, but the log before it ends at %d", base, end)
+}
+
+// errShort explains why the log ends below its recovery point.
+func (r *recovery) errShort(end int64) error {
+	if r.torn != nil {
+		return r.torn
+	}
+	name, position := r.segmentPath(end, segmentSuffix), int64(0)
+	if last := r.active(); last != nil {
+		name, position = last.file.Name(), last.end.position
+	}
+	return damaged(name, position, "the log ends here, at offset %d, but was synced up to %d", end, r.point)
+}
+
+func (r *recovery) removeLeftovers() error {
+	if len(r.leftovers) == 0 {
+		return nil
+	}
+	// The start offset that makes them leftovers must be durable before they go.
+	if err := r.fs().SyncDir(r.dir); err != nil {
+		return err
+	}
+	for _, name := range r.leftovers {
+		if err := r.fs().Remove(name); err != nil {
+			return err
+		}
+	}
+	return r.fs().SyncDir(r.dir)
+}
+
+func (r *recovery) cutTail() error {
+	if damage, ok := errors.AsType[*DamageError](r.torn); ok {
+		r.logger.Warn("Cutting off the end of a log, which a crash tore before it was synced",
+			"file", damage.File, "position", damage.Position, "cause", damage.Cause, "endOffset", r.end.Load())
+	}
+	r.changed = true
+	if seg := r.active(); seg != nil {
+		if _, err := r.indexOf(seg, locked); err != nil {
+			return err
+		}
+	}
+	// On a full disk the cut must go ahead without the new generation, which it can: no promise is withdrawn.
+	if err := r.beginCut(r.meta, r.point); err != nil && r.failure != nil {
+		return err
+	}
+	return r.finishCut(r.bases[len(r.segments):])
+}
+
+func (r *recovery) syncCut() error {
+	if seg := r.active(); seg != nil {
+		if err := seg.use(vfs.File.Sync); err != nil {
+			return err
+		}
+	}
+	return r.fs().SyncDir(r.dir)
+}

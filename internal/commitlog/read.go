@@ -1,0 +1,229 @@
+package commitlog
+
+import (
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/vfs"
+)
+
+// ReadRequest asks for batches from the one that holds Offset, or after a gap the next one.
+type ReadRequest struct {
+	// Only batches that end at or below Limit are returned.
+	Offset, Limit int64
+	MaxBytes      int
+	// AtLeastOne returns the first batch even if it is larger than MaxBytes.
+	AtLeastOne bool
+}
+
+// Read finds whole batches of one segment. Near the log's end it does so from memory. An offset outside the
+// log fails with OFFSET_OUT_OF_RANGE.
+func (l *Log) Read(req ReadRequest) (Range, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.unusable(); err != nil {
+		return Range{}, err
+	}
+	if req.Offset < l.start.Load() || req.Offset > l.end.Load() {
+		return Range{}, kerr.OffsetOutOfRange
+	}
+	nothing := Range{to: boundary{offset: req.Offset}}
+	limit := min(req.Limit, l.end.Load())
+	if req.Offset >= limit || req.MaxBytes <= 0 && !req.AtLeastOne {
+		return nothing, nil
+	}
+
+	seg := l.segments[l.segmentAt(req.Offset)]
+	r := Range{seg: seg, cuts: seg.cuts.Load(), gaps: l.meta.gaps}
+	var next boundary
+	var err error
+	if r.from, _, err = l.seek(seg, seg.begin(), offsetGoal(req.Offset), l.unlocked); err != nil {
+		return Range{}, l.readFailed(req.Offset, err)
+	}
+	if r.to, next, err = l.seek(seg, r.from, readGoal(r.from, limit, req.MaxBytes), l.unlocked); err != nil {
+		// The batches before any damage are still served.
+		if !isDamage(err) || r.to == r.from {
+			return Range{}, l.readFailed(req.Offset, err)
+		}
+	}
+	if r.to == r.from {
+		if !req.AtLeastOne || next == (boundary{}) || next.offset > limit {
+			return nothing, nil
+		}
+		r.to = next
+	}
+	l.moveCursor(r.from, r.to)
+	return r, nil
+}
+
+func (l *Log) readFailed(offset int64, err error) error {
+	if offset < l.start.Load() {
+		return kerr.OffsetOutOfRange
+	}
+	return err
+}
+
+// goal describes a boundary: the last that passes neither offset nor position.
+type goal struct {
+	offset, position int64
+	// enough is a position from which on any such boundary will do, if that saves reading the segment.
+	enough int64
+}
+
+func offsetGoal(offset int64) goal {
+	return goal{offset: offset, position: math.MaxInt64, enough: math.MaxInt64}
+}
+
+// readGoal lets a large read end at an index entry, where the next one then begins without any search.
+func readGoal(from boundary, limit int64, maxBytes int) goal {
+	const largeBytes = 256 << 10
+	size := min(max(int64(maxBytes), 0), math.MaxInt32)
+	g := goal{offset: limit, position: from.position + size, enough: math.MaxInt64}
+	if size >= largeBytes {
+		g.enough = g.position - size/4
+	}
+	return g
+}
+
+func (g goal) admits(b boundary) bool { return b.offset <= g.offset && b.position <= g.position }
+
+// seek returns the boundary that g describes, given one that g admits. It also returns the boundary after
+// that, or zero if the answer was plain without it.
+func (l *Log) seek(seg *segment, at boundary, g goal, run runner) (found, next boundary, err error) {
+	if g.admits(seg.end) {
+		return seg.end, next, nil
+	}
+	if recent := l.recent; seg == l.active() && len(recent) > 0 && g.admits(recent[0]) {
+		i := sort.Search(len(recent), func(i int) bool { return !g.admits(recent[i]) })
+		return recent[i-1], recent[i], nil
+	}
+	for _, cursor := range l.cursors {
+		if cursor.offset > at.offset && cursor.offset < seg.end.offset && g.admits(cursor) {
+			at = cursor
+		}
+	}
+	if at.offset == g.offset {
+		return at, next, nil
+	}
+	x, err := l.indexOf(seg, run)
+	if err != nil {
+		return at, next, err
+	}
+	if entry := x.last(seg, func(e indexEntry) bool { return g.admits(e.boundary) }); entry.position > at.position {
+		at = entry.boundary
+	}
+	if at.offset == g.offset || at.position >= g.enough {
+		return at, next, nil
+	}
+	return l.walk(l.stretch(seg, at), g, run)
+}
+
+// walk is the part of seek that reads the segment.
+func (l *Log) walk(rest stretch, g goal, run runner) (found, next boundary, err error) {
+	cuts := rest.seg.cuts.Load()
+	err = run(func() (err error) {
+		found, err = rest.scan(lookupReadBytes, func(s *scanner) error {
+			if !g.admits(s.next()) {
+				next = s.next()
+				return errStop
+			}
+			return nil
+		})
+		return err
+	})
+	if rest.seg.cuts.Load() != cuts {
+		err = ErrGone
+	}
+	return found, next, err
+}
+
+// moveCursor remembers where a read ended, in the place of where it began, so that each of a few
+// sequential readers keeps a cursor of its own.
+func (l *Log) moveCursor(from, to boundary) {
+	if to.offset == l.end.Load() {
+		return
+	}
+	i := slices.Index(l.cursors[:], from)
+	if i < 0 {
+		i = int(l.nextCursor) % len(l.cursors)
+		l.nextCursor++
+	}
+	l.cursors[i] = to
+}
+
+// Range is whole batches of one segment. It holds no descriptor, and fails with ErrGone once the segment has
+// been truncated or deleted.
+type Range struct {
+	seg      *segment
+	cuts     int64
+	from, to boundary
+	gaps     bool
+}
+
+// Size returns the batches' size in bytes.
+func (r Range) Size() int { return int(r.to.position - r.from.position) }
+
+// NextOffset returns the offset to read from next.
+func (r Range) NextOffset() int64 { return r.to.offset }
+
+// Use lends the file, in which the batches are Size bytes from position. If Use fails, whatever work has
+// read or sent must not be trusted. An empty range does not call work.
+func (r Range) Use(work func(file vfs.File, position int64) error) error {
+	if r.Size() == 0 {
+		return nil
+	}
+	if r.seg.cuts.Load() != r.cuts {
+		return ErrGone
+	}
+	file, err := r.seg.file.Acquire()
+	if err != nil {
+		return asDiskError(err)
+	}
+	defer r.seg.file.Release()
+	if err = work(file, r.from.position); r.seg.cuts.Load() != r.cuts {
+		return ErrGone
+	}
+	return err
+}
+
+// AppendTo appends the batches to dst. It checks what their readers cannot, since no CRC covers it: their
+// lengths and base offsets.
+func (r Range) AppendTo(dst []byte) ([]byte, error) {
+	out := slices.Grow(dst, r.Size())[:len(dst)+r.Size()]
+	batches := out[len(dst):]
+	err := r.Use(func(file vfs.File, position int64) error {
+		n, err := file.ReadAt(batches, position)
+		if n < len(batches) && !errors.Is(err, io.EOF) {
+			return asDiskError(err)
+		}
+		return r.check(batches[:n])
+	})
+	if err != nil {
+		return dst, err
+	}
+	return out, nil
+}
+
+func (r Range) check(batches []byte) error {
+	at := r.from
+	for at.position < r.to.position {
+		b, rest, err := batch.Next(batches)
+		if err == nil {
+			err = checkOffsets(b, at.offset, r.gaps)
+		}
+		if err != nil {
+			return damaged(r.seg.file.Name(), at.position, "%v", err)
+		}
+		if len(rest) == 0 && at.after(b).position == r.to.position && at.after(b) != r.to {
+			return damaged(r.seg.file.Name(), at.position, "the batch ends at offset %d, not %d", b.LastOffset()+1, r.to.offset)
+		}
+		at, batches = at.after(b), rest
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package commitlog
+
+import (
+	"time"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/vfs"
+)
+
+// state is what follows from the batches up to some offset. Only apply adds to it, so a leader, a follower
+// and a recovery all arrive at the same.
+type state struct {
+	epochs    epochHistory
+	producers map[int64]*producer
+	// producedEnd is the end of the last batch with a producer id. A cut above it changes no producer.
+	producedEnd int64
+	unstable    []transaction // by first offset
+}
+
+// apply takes in the next batch, of which it needs more than the header only for a control batch. It
+// returns the transaction that the batch aborts, if any.
+func (s *state) apply(b batch.Batch, nowMs int64, expiry time.Duration) (abort, bool) {
+	if b.LeaderEpoch() > s.epochs.last() {
+		s.epochs = append(s.epochs, epochStart{epoch: b.LeaderEpoch(), offset: b.BaseOffset()})
+	}
+	if b.ProducerID() < 0 {
+		return abort{}, false
+	}
+	marker, isMarker := b.Marker()
+	if b.IsControl() && !isMarker {
+		return abort{}, false
+	}
+	p := s.producers[b.ProducerID()]
+	if p == nil || p.isExpired(nowMs, expiry) {
+		p = s.addProducer(b.ProducerID())
+	}
+	p.record(b, nowMs)
+	s.producedEnd = b.LastOffset() + 1
+
+	switch {
+	case isMarker:
+		p.coordinatorEpoch = marker.CoordinatorEpoch
+		if p.inTransaction() {
+			return s.finish(p, b.BaseOffset()), !marker.Commit
+		}
+	case b.IsTransactional() && !p.inTransaction():
+		s.begin(p, b)
+	}
+	return abort{}, false
+}
+
+func (s *state) addProducer(id int64) *producer {
+	if s.producers == nil {
+		s.producers = map[int64]*producer{}
+	}
+	p := &producer{epoch: -1, coordinatorEpoch: -1, transactionStart: noOffset}
+	s.producers[id] = p
+	return p
+}
+
+func (s *state) encode(dst []byte) []byte {
+	dst = put(dst, int64(len(s.epochs)))
+	for _, e := range s.epochs {
+		dst = put(dst, int64(e.epoch), e.offset)
+	}
+	dst = put(dst, s.producedEnd, int64(len(s.producers)))
+	for id, p := range s.producers {
+		dst = put(dst, id, int64(p.epoch), int64(p.coordinatorEpoch), p.transactionStart, p.lastTimestamp, p.seenMs, int64(len(p.batches)))
+		for _, b := range p.batches {
+			dst = put(dst, b.firstOffset, b.timestamp, int64(b.baseSequence), int64(b.offsetDelta))
+		}
+	}
+	dst = put(dst, int64(len(s.unstable)))
+	for _, t := range s.unstable {
+		dst = put(dst, t.producerID, t.firstOffset, t.markerOffset)
+	}
+	return dst
+}
+
+func decodeState(d *decoder) state {
+	var s state
+	for range d.count() {
+		s.epochs = append(s.epochs, epochStart{epoch: int32(d.next()), offset: d.next()})
+	}
+	s.producedEnd = d.next()
+	for range d.count() {
+		p := s.addProducer(d.next())
+		p.epoch, p.coordinatorEpoch = int16(d.next()), int32(d.next())
+		p.transactionStart, p.lastTimestamp, p.seenMs = d.next(), d.next(), d.next()
+		for range d.count() {
+			p.batches = append(p.batches, producedBatch{d.next(), d.next(), int32(d.next()), int32(d.next())})
+		}
+		d.require(len(p.batches) <= keptBatches)
+	}
+	for range d.count() {
+		s.unstable = append(s.unstable, transaction{d.next(), d.next(), d.next()})
+	}
+	return s
+}
+
+// readState returns the state at a segment's base, if its file is sound.
+func (l *Log) readState(base int64) (state, bool) {
+	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(base, stateSuffix))
+	d := newDecoder(payload)
+	if s := decodeState(d); d.finished() {
+		return s, true
+	}
+	return state{}, false
+}
+
+// replayState returns the state at the end of the stretches, which are consecutive and begin with the log's
+// first segment. It reads from the last one that has a state file, and needs no lock.
+func (l *Log) replayState(stretches []stretch, highWatermark int64, expiry time.Duration) (state, error) {
+	first := len(stretches) - 1
+	s, ok := l.readState(stretches[first].seg.base)
+	for !ok && first > 0 {
+		first--
+		s, ok = l.readState(stretches[first].seg.base)
+	}
+	nowMs := time.Now().UnixMilli()
+	for _, st := range stretches[first:] {
+		_, err := st.scan(replayReadBytes, func(scan *scanner) (err error) {
+			b := scan.header
+			if b.IsControl() {
+				if b, err = scan.whole(); err != nil {
+					return err
+				}
+				s.settle(highWatermark)
+			}
+			s.apply(b, nowMs, expiry)
+			return nil
+		})
+		if err != nil {
+			return state{}, err
+		}
+	}
+	return s, nil
+}
+
+// stretchesTo returns the log up to a position in its i-th segment.
+func (l *Log) stretchesTo(i int, position int64) []stretch {
+	var all []stretch
+	for _, seg := range l.segments[:i+1] {
+		all = append(all, l.stretch(seg, seg.begin()))
+	}
+	all[i].sizeBytes = position
+	return all
+}
