@@ -16,7 +16,7 @@ type Record struct {
 	Cluster      *Cluster         `cbor:"1,keyasint,omitempty"`
 	Features     *Features        `cbor:"2,keyasint,omitempty"`
 	Broker       *Broker          `cbor:"3,keyasint,omitempty"`
-	RemoveBroker *int32           `cbor:"4,keyasint,omitempty"`
+	RemoveBroker *int32           `cbor:"4,keyasint,omitzero"`
 	Config       *BrokerConfig    `cbor:"5,keyasint,omitempty"`
 	Topic        *Topic           `cbor:"6,keyasint,omitempty"` // leaves the topic's partitions as they are
 	RemoveTopic  *protocol.UUID   `cbor:"7,keyasint,omitempty"`
