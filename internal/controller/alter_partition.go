@@ -67,6 +67,7 @@ func (x *change) alterISR(leader int32, topicID protocol.UUID, proposal *kmsg.Al
 		}
 		forget(p, isr...)
 		p.ISR = isr
+		touch(p) // a leader proposes its own ISR again to void an earlier proposal
 	})
 	if p.Leader != leader {
 		return nil, kerr.NewLeaderElected

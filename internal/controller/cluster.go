@@ -89,6 +89,7 @@ func JumpEpoch(epoch int32) int32 { return (epoch/epochStride + 2) * epochStride
 func Recover(image *metadata.Image, random *rand.Rand, now time.Time) (*metadata.Image, error) {
 	const stride = 1 << 32
 	cluster := image.Cluster()
+	cluster.Recoveries++
 	cluster.NextProducerID = firstProducerID(random, cluster.NextProducerID)
 	// The clock keeps two recoveries from one backup apart.
 	cluster.LastBrokerEpoch = max(cluster.LastBrokerEpoch+stride, now.UnixMilli())

@@ -131,8 +131,8 @@ func (c *Controller) Succeed(image *metadata.Image, node int32, lastHeard, now t
 func (c *Controller) Tick(image *metadata.Image, now time.Time) Decision {
 	if pause := now.Sub(c.lastTick) - maxTickGap; pause > 0 {
 		for _, s := range c.sessions {
-			if s.expires.After(c.lastTick) && !s.heard.After(c.lastTick) {
-				s.expires = s.expires.Add(pause)
+			if s.expires.After(c.lastTick) {
+				s.expires = now.Add(min(s.expires.Add(pause).Sub(now), c.sessionTimeout))
 			}
 		}
 	}

@@ -46,6 +46,9 @@ func (m *Image) ClusterID() protocol.UUID { return m.cluster.ID }
 // PublicClusterID returns the id that clients are shown.
 func (m *Image) PublicClusterID() string { return m.cluster.PublicID }
 
+// Recoveries returns how often the metadata was rebuilt. Each time it may have forgotten the newest topics.
+func (m *Image) Recoveries() int { return m.cluster.Recoveries }
+
 // Version returns the metadata version.
 func (m *Image) Version() int16 { return m.features[VersionFeature] }
 

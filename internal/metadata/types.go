@@ -22,6 +22,8 @@ type Cluster struct {
 	NextProducerID int64 `cbor:"3,keyasint"`
 	// LastBrokerEpoch is the highest epoch that any registration was given.
 	LastBrokerEpoch int64 `cbor:"4,keyasint,omitempty"`
+	// Recoveries counts the times that the metadata was rebuilt from a backup or from a lone controller.
+	Recoveries int `cbor:"5,keyasint,omitempty"`
 }
 
 // Endpoint is where clients reach one listener of a broker.
