@@ -1,0 +1,284 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
+)
+
+// Partition is a replicated partition that this broker leads.
+type Partition interface {
+	Log() *commitlog.Log
+	// AppendInternal fails unless this broker leads in that epoch, with enough replicas in sync.
+	AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset int64, err error)
+	// AwaitCommit calls done once, on any goroutine and perhaps before it returns: with nil when the high
+	// watermark has reached endOffset in that epoch. done does not block.
+	AwaitCommit(endOffset int64, leaderEpoch int32, deadline time.Time, done func(error))
+}
+
+// Settings are read each time a partition is loaded.
+type Settings struct {
+	CommitTimeout time.Duration // how long a reply waits for the high watermark
+	Codec         batch.Codec
+}
+
+// Options configures a Runtime.
+type Options[M Machine] struct {
+	Name       string // "group", for logs and metrics
+	NewMachine func() M
+	Settings   func() Settings
+	Logger     *slog.Logger          // nil for none
+	Metrics    prometheus.Registerer // nil for none
+}
+
+// Runtime runs a machine for each partition that it is told to lead. Events run on their callers' goroutines,
+// so a partition that is loaded and idle has none.
+type Runtime[M Machine] struct {
+	options Options[M]
+	metrics metrics
+	workers sync.WaitGroup
+
+	mu     sync.RWMutex // never held while a shard's lock is taken
+	shards map[int32]*shard[M]
+	closed bool
+}
+
+// loadPatience is how long a request waits for a partition to load. Most loads take less, and a client that
+// is told to come back sleeps longer than they take.
+const loadPatience = 500 * time.Millisecond
+
+// New returns a runtime that leads nothing yet.
+func New[M Machine](options Options[M]) *Runtime[M] {
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
+	}
+	options.Logger = options.Logger.With("coordinator", options.Name)
+	r := &Runtime[M]{options: options, shards: map[int32]*shard[M]{}}
+	r.metrics = newMetrics(options.Metrics, options.Name, func() int { return len(r.Indexes()) })
+	return r
+}
+
+// Lead loads a partition, in the background, and then serves it. It is called again for each new epoch.
+func (r *Runtime[M]) Lead(index int32, partition Partition, leaderEpoch int32) {
+	next := r.newShard(index, partition, leaderEpoch)
+	r.mu.Lock()
+	old := r.shards[index]
+	if r.closed || old != nil && old.partition == partition && old.epoch == leaderEpoch {
+		r.mu.Unlock()
+		return
+	}
+	r.replace(old, next)
+	r.mu.Unlock()
+
+	if log := partition.Log(); log != nil && log.StartOffset() == log.EndOffset() {
+		next.load()
+	} else {
+		r.spawn(next.load)
+	}
+}
+
+// replace puts next in the place of old, which may be nil. The caller holds mu.
+func (r *Runtime[M]) replace(old, next *shard[M]) {
+	if old != nil {
+		old.retire()
+		next.posted = old.takePosted()
+	}
+	r.shards[next.index] = next
+}
+
+// reload drops a shard whose machine no longer matches the log, and loads another after a pause. The pause
+// grows while the fault lasts, since loading may be costly.
+func (r *Runtime[M]) reload(old *shard[M], cause error) {
+	next := r.newShard(old.index, old.partition, old.epoch)
+	next.failures.Store(old.failures.Load() + 1)
+	r.mu.Lock()
+	if r.shards[old.index] != old {
+		r.mu.Unlock()
+		return
+	}
+	r.replace(old, next)
+	r.mu.Unlock()
+
+	r.metrics.reloads.Inc()
+	if next.failures.Load() == 1 && !errors.Is(cause, kerr.NotLeaderForPartition) {
+		r.options.Logger.Warn("a coordinator's partition failed, and will be loaded again", "partition", old.index, "error", cause)
+	}
+	r.spawn(func() {
+		select {
+		case <-time.After(10 * time.Millisecond << min(next.failures.Load(), 7)):
+			next.load()
+		case <-next.retired:
+		}
+	})
+}
+
+// Resign stops serving a partition. Its waiting requests get NOT_COORDINATOR.
+func (r *Runtime[M]) Resign(index int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s := r.shards[index]; s != nil {
+		s.retire()
+		delete(r.shards, index)
+	}
+}
+
+// Close resigns every partition, and waits for the work in the background.
+func (r *Runtime[M]) Close() {
+	r.mu.Lock()
+	r.closed = true
+	for _, s := range r.shards {
+		s.retire()
+	}
+	clear(r.shards)
+	r.mu.Unlock()
+	r.workers.Wait()
+}
+
+// spawn runs work on a goroutine that Close waits for, unless Close has begun.
+func (r *Runtime[M]) spawn(work func()) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if !r.closed {
+		r.workers.Go(work)
+	}
+}
+
+// Indexes returns the partitions that are led, loaded or not, in order.
+func (r *Runtime[M]) Indexes() []int32 {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Sorted(maps.Keys(r.shards))
+}
+
+// Post gives an event to every machine, without blocking. Each runs it, once loaded, before any request that
+// comes after this call.
+func (r *Runtime[M]) Post(event func(M, *Step)) {
+	r.mu.RLock()
+	shards := slices.Collect(maps.Values(r.shards))
+	for _, s := range shards {
+		s.post(event)
+	}
+	r.mu.RUnlock()
+	r.spawn(func() {
+		for _, s := range shards {
+			if isClosed(s.loaded) { // if not, loading ends by running what was posted
+				s.run(func(M, *Step) {})
+			}
+		}
+	})
+}
+
+// Call runs an event on a partition's machine, and returns its answer once all that the answer may depend on
+// is committed. The error is one that a coordinator's clients know, or that of ctx. After an error the event
+// may or may not have taken effect.
+func Call[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, event func(M, *Step) T) (T, error) {
+	return Await(ctx, r, index, func(machine M, step *Step, reply Reply[T]) {
+		reply.Send(step, event(machine, step))
+	})
+}
+
+// Await is Call for an event that may be answered during a later one, as JoinGroup is. The event itself runs
+// before Await returns, or never.
+func Await[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, event func(M, *Step, Reply[T])) (T, error) {
+	var none T
+	s, err := r.loadedShard(ctx, index)
+	if err != nil {
+		return none, err
+	}
+	type held struct {
+		answer T
+		until  *write
+	}
+	answered := make(chan held, 1)
+	s.run(func(machine M, step *Step) {
+		event(machine, step, func(answer T) { answered <- held{answer, s.barrier()} })
+	})
+	h, err := receive(ctx, answered, s.retired)
+	if err == nil {
+		_, err = receive(ctx, h.until.done, s.retired)
+	}
+	if err == nil {
+		err = clientError(h.until.err)
+	}
+	if err != nil {
+		return none, err
+	}
+	return h.answer, nil
+}
+
+// receive waits for a value, and prefers one that is there to the shard's end.
+func receive[T any](ctx context.Context, values <-chan T, retired <-chan struct{}) (value T, err error) {
+	select {
+	case value = <-values:
+		return value, nil
+	case <-ctx.Done():
+		return value, ctx.Err()
+	case <-retired:
+	}
+	select {
+	case value = <-values:
+		return value, nil
+	default:
+		return value, kerr.NotCoordinator
+	}
+}
+
+func (r *Runtime[M]) loadedShard(ctx context.Context, index int32) (*shard[M], error) {
+	var patience <-chan time.Time
+	for {
+		r.mu.RLock()
+		s := r.shards[index]
+		r.mu.RUnlock()
+		if s == nil {
+			return nil, kerr.NotCoordinator
+		}
+		if isClosed(s.loaded) {
+			return s, nil
+		}
+		if patience == nil {
+			patience = time.After(loadPatience)
+		}
+		select {
+		case <-s.loaded:
+		case <-s.retired:
+		case <-patience:
+			if s.failures.Load() > 0 {
+				return nil, kerr.CoordinatorNotAvailable
+			}
+			return nil, kerr.CoordinatorLoadInProgress
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// clientError turns a partition's error into one on which a client looks for its coordinator and tries again.
+func clientError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, kerr.NotLeaderForPartition), errors.Is(err, kerr.KafkaStorageError):
+		return kerr.NotCoordinator
+	default:
+		return kerr.CoordinatorNotAvailable
+	}
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}

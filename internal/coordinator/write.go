@@ -1,0 +1,105 @@
+package coordinator
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/batch"
+)
+
+// batchTargetBytes is the size past which the records of further events start a new batch.
+const batchTargetBytes = 512 << 10
+
+// write is one batch on its way to being committed. With no records, it only waits for what is in the log.
+type write struct {
+	records   []batch.Record
+	sizeBytes int
+
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+func (w *write) finish(err error) {
+	w.err = err
+	close(w.done)
+}
+
+// enqueue adds records to the batch that is next in line, so that concurrent events share an append.
+// The caller holds mu.
+func (s *shard[M]) enqueue(records []Record) {
+	size := 0
+	for _, record := range records {
+		size += len(record.Key) + len(record.Value)
+	}
+	if len(s.queue) == 0 || s.last.sizeBytes+size > batchTargetBytes {
+		s.last = &write{done: make(chan struct{})}
+		s.queue = append(s.queue, s.last)
+	}
+	s.last.sizeBytes += size
+	for _, record := range records {
+		s.last.records = append(s.last.records, batch.Record{Key: record.Key, Value: record.Value})
+	}
+}
+
+// barrier returns a write whose success means that all the machine has replayed is committed.
+// The caller holds mu.
+func (s *shard[M]) barrier() *write {
+	// A new leader's log may end past the high watermark. So may one whose last write timed out, which leaves
+	// the records in the log and the machine right: both only need to wait.
+	if s.last == nil || isClosed(s.last.done) && s.last.err != nil {
+		s.enqueue(nil)
+	}
+	return s.last
+}
+
+// writeNext appends the oldest queued write. If it reports more, the caller must see that it is called again.
+func (s *shard[M]) writeNext() (more bool) {
+	s.mu.Lock()
+	w := s.queue[0]
+	s.queue[0], s.queue = nil, s.queue[1:]
+	s.mu.Unlock()
+
+	if isClosed(s.retired) {
+		return false
+	}
+	if err := s.append(w); err != nil {
+		// writing stays set, so nothing that was decided on top of the lost records can reach the log.
+		w.finish(err)
+		s.runtime.reload(s, err)
+		return false
+	}
+	s.partition.AwaitCommit(s.endOffset, s.epoch, time.Now().Add(s.settings.CommitTimeout), w.finish)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writing = len(s.queue) > 0
+	return s.writing
+}
+
+func (s *shard[M]) append(w *write) error {
+	records := w.records
+	w.records = nil
+	if len(records) == 0 {
+		return nil
+	}
+	nowMs := time.Now().UnixMilli()
+	for i := range records {
+		records[i].Timestamp = nowMs
+	}
+	b, err := batch.Build(nil, batch.NoProducer, s.settings.Codec, records)
+	if err != nil {
+		return err
+	}
+	end, err := s.partition.AppendInternal(b, s.epoch)
+	if err != nil {
+		return err
+	}
+	if first := end - int64(len(records)); first != s.endOffset {
+		return fmt.Errorf("the log holds records from offset %d to %d that were not replayed", s.endOffset, first)
+	}
+	s.endOffset = end
+	s.failures.Store(0)
+	s.runtime.metrics.batches.Inc()
+	s.runtime.metrics.records.Add(float64(len(records)))
+	return nil
+}
