@@ -1,0 +1,204 @@
+package group
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// Offset is a group's position in a partition.
+type Offset struct {
+	Offset      int64
+	LeaderEpoch int32
+	Metadata    string
+}
+
+// NoOffset stands for a partition with no commit.
+var NoOffset = Offset{Offset: -1, LeaderEpoch: -1}
+
+type storedOffset struct {
+	Offset
+	topicID  protocol.UUID // zero if the record has none
+	commitMs int64
+	expireMs int64 // -1 unless the client asked for a retention of its own
+}
+
+// isFor reports whether the offset is not known to belong to another topic of the same name.
+func (o storedOffset) isFor(topicID protocol.UUID) bool {
+	return o.topicID == topicID || o.topicID.IsZero() || topicID.IsZero()
+}
+
+// CommitRequest is an OffsetCommit of any version.
+type CommitRequest struct {
+	Group string
+	Identity
+	Generation  int32 // negative from a client that is not a member
+	RetentionMs int64 // -1 for the broker's
+	Commits     []Commit
+}
+
+// Commit is one offset to store, for a partition that exists.
+type Commit struct {
+	protocol.TopicPartition
+	TopicID protocol.UUID
+	Offset
+	TimestampMs int64 // -1 for now
+}
+
+// Commit stores offsets, in one batch. It returns an error for the whole request, or an error or nil for
+// each commit.
+func (m *Machine) Commit(s *step, req *CommitRequest) ([]error, error) {
+	if !fitsRecord(req.Group) {
+		return nil, kerr.InvalidGroupID
+	}
+	if g := m.groups[req.Group]; g != nil {
+		if err := g.admitCommit(s, req.Identity, req.Generation); err != nil {
+			return nil, err
+		}
+	} else if req.Generation >= 0 {
+		return nil, kerr.GroupIDNotFound
+	}
+
+	errs, sizeBytes := make([]error, len(req.Commits)), 0
+	for i, commit := range req.Commits {
+		if len(commit.Metadata) > m.settings.MaxMetadataBytes || !fitsRecord(commit.Metadata) {
+			errs[i] = kerr.OffsetMetadataTooLarge
+		} else {
+			sizeBytes += offsetRecordBytes + len(req.Group) + len(commit.Topic) + len(commit.Metadata)
+		}
+	}
+	if sizeBytes > maxWriteBytes {
+		return nil, kerr.InvalidCommitOffsetSize
+	}
+	nowMs := s.Now.UnixMilli()
+	for i, commit := range req.Commits {
+		if errs[i] != nil {
+			continue
+		}
+		stored := storedOffset{Offset: commit.Offset, topicID: commit.TopicID, commitMs: nowMs, expireMs: -1}
+		if commit.TimestampMs != -1 {
+			stored.commitMs = commit.TimestampMs
+		}
+		if req.RetentionMs != -1 {
+			const never = 1 << 62 // keeps the sum from wrapping round into the past
+			stored.expireMs = nowMs + min(max(req.RetentionMs, 0), never)
+		}
+		s.Write(offsetRecord(req.Group, commit.TopicPartition, stored))
+	}
+	m.scheduleExpiry(s)
+	return errs, nil
+}
+
+// Offset returns what a group has committed for a partition, or NoOffset. topicID is that of the topic which
+// now has the name, or zero: an offset in a deleted topic must not make a consumer skip records of a new one.
+func (m *Machine) Offset(groupID string, partition protocol.TopicPartition, topicID protocol.UUID) Offset {
+	if g := m.groups[groupID]; g != nil {
+		if stored, ok := g.offsets[partition.Topic][partition.Partition]; ok && stored.isFor(topicID) {
+			return stored.Offset
+		}
+	}
+	return NoOffset
+}
+
+// Committed returns the partitions of a topic for which Offset has an answer, in order.
+func (m *Machine) Committed(groupID, topic string, topicID protocol.UUID) []int32 {
+	var partitions []int32
+	if g := m.groups[groupID]; g != nil {
+		for _, partition := range sortedKeys(g.offsets[topic]) {
+			if g.offsets[topic][partition].isFor(topicID) {
+				partitions = append(partitions, partition)
+			}
+		}
+	}
+	return partitions
+}
+
+// Topics returns the topics in which a group has offsets, in order.
+func (m *Machine) Topics(groupID string) []string {
+	if g := m.groups[groupID]; g != nil {
+		return sortedKeys(g.offsets)
+	}
+	return nil
+}
+
+// DeleteOffsets removes offsets in topics that no member reads. It returns an error for the whole request,
+// or an error or nil for each partition.
+func (m *Machine) DeleteOffsets(s *step, groupID string, partitions []protocol.TopicPartition) ([]error, error) {
+	g := m.groups[groupID]
+	if g == nil {
+		return nil, kerr.GroupIDNotFound
+	}
+	inUse, readable := g.topicsInUse()
+	if !readable {
+		return nil, kerr.NonEmptyGroup
+	}
+	errs := make([]error, len(partitions))
+	for i, partition := range partitions {
+		if inUse(partition.Topic) {
+			errs[i] = kerr.GroupSubscribedToTopic
+		} else if _, ok := g.offsets[partition.Topic][partition.Partition]; ok {
+			s.Write(offsetTombstone(g.id, partition))
+			s.Cut()
+		}
+	}
+	return errs, nil
+}
+
+// TopicsDeleted removes every group's offsets in the topics that had these names and ids.
+func (m *Machine) TopicsDeleted(s *step, deleted map[string]protocol.UUID) {
+	for _, g := range m.sortedGroups() {
+		for _, topic := range sortedKeys(g.offsets) {
+			if id, ok := deleted[topic]; ok {
+				g.deleteOffsetsIf(s, topic, func(o storedOffset) bool { return o.isFor(id) })
+			}
+		}
+	}
+}
+
+func (m *Machine) scheduleExpiry(s *step) {
+	if len(m.groups) > 0 && !m.expiry.IsSet() {
+		s.Schedule(&m.expiry, max(m.settings.RetentionCheckInterval, time.Millisecond), m.expire)
+	}
+}
+
+// expire removes the offsets that nobody has used for the retention time, and the groups that have nothing left.
+func (m *Machine) expire(s *step) {
+	nowMs := s.Now.UnixMilli()
+	for _, g := range m.sortedGroups() {
+		idleSinceMs, ok := g.idleSinceMs()
+		if !ok || g.isExpected() {
+			continue
+		}
+		isExpired := func(o storedOffset) bool {
+			if o.expireMs != -1 {
+				return nowMs >= o.expireMs
+			}
+			return nowMs-max(o.commitMs, idleSinceMs) >= m.settings.Retention.Milliseconds()
+		}
+		inUse, _ := g.topicsInUse()
+		for _, topic := range sortedKeys(g.offsets) {
+			if !inUse(topic) {
+				g.deleteOffsetsIf(s, topic, isExpired)
+			}
+		}
+		if g.isEmpty() && len(g.offsets) == 0 {
+			g.delete(s)
+		}
+	}
+	m.scheduleExpiry(s)
+}
+
+func (g *group) deleteOffsetsIf(s *step, topic string, isDoomed func(storedOffset) bool) {
+	doomed := map[int32]bool{}
+	for partition, stored := range g.offsets[topic] {
+		if isDoomed(stored) {
+			doomed[partition] = true
+		}
+	}
+	for _, partition := range sortedKeys(doomed) {
+		s.Write(offsetTombstone(g.id, protocol.TopicPartition{Topic: topic, Partition: partition}))
+		s.Cut()
+	}
+}
