@@ -1,0 +1,132 @@
+package api
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/group"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// GroupsOptions is what the group coordinator needs from its node.
+type GroupsOptions struct {
+	Image    func() *metadata.Image
+	Settings func() *config.Values
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Caller is the client that sent a request.
+type Caller struct {
+	ClientID string
+	Host     string // its address, without the port
+}
+
+// Groups serves the requests of groups. Each method blocks until the reply is known or its context ends,
+// and keeps none of the request's bytes, though the reply may refer to them.
+type Groups struct {
+	image   func() *metadata.Image
+	runtime *coordinator.Runtime[*group.Machine]
+}
+
+// NewGroups returns a group coordinator that leads no partition yet.
+func NewGroups(options GroupsOptions) *Groups {
+	return &Groups{image: options.Image, runtime: coordinator.New(coordinator.Options[*group.Machine]{
+		Name:       "group",
+		NewMachine: func() *group.Machine { return group.New(groupSettings(options.Settings()), randomMemberSuffix) },
+		Settings: func() coordinator.Settings {
+			values := options.Settings()
+			return coordinator.Settings{
+				CommitTimeout: values.Duration("offsets.commit.timeout.ms"),
+				Codec:         batch.Codec(values.Int("offsets.topic.compression.codec")),
+			}
+		},
+		Logger:  options.Logger,
+		Metrics: options.Metrics,
+	})}
+}
+
+func groupSettings(values *config.Values) group.Settings {
+	return group.Settings{
+		InitialRebalanceDelay:  values.Duration("group.initial.rebalance.delay.ms"),
+		MinSessionTimeout:      values.Duration("group.min.session.timeout.ms"),
+		MaxSessionTimeout:      values.Duration("group.max.session.timeout.ms"),
+		MaxSize:                values.Int("group.max.size"),
+		MaxMetadataBytes:       values.Int("offset.metadata.max.bytes"),
+		Retention:              values.Duration("offsets.retention.minutes"),
+		RetentionCheckInterval: values.Duration("offsets.retention.check.interval.ms"),
+	}
+}
+
+// randomMemberSuffix has the shape of a UUID, as in Kafka's member ids, which some tools take apart.
+func randomMemberSuffix() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // crypto/rand does not fail
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+// Lead makes this broker the coordinator of the groups in one partition of __consumer_offsets.
+func (g *Groups) Lead(index int32, partition coordinator.Partition, leaderEpoch int32) {
+	g.runtime.Lead(index, partition, leaderEpoch)
+}
+
+// Resign undoes Lead.
+func (g *Groups) Resign(index int32) { g.runtime.Resign(index) }
+
+// Close resigns every partition.
+func (g *Groups) Close() { g.runtime.Close() }
+
+// Apply removes the offsets of the topics that a change of metadata has deleted. It does not block.
+func (g *Groups) Apply(delta *metadata.Delta) {
+	deleted := map[string]protocol.UUID{}
+	for _, change := range delta.Topics {
+		if change.After == nil {
+			deleted[change.Before.Name] = change.Before.ID
+		}
+	}
+	if len(deleted) > 0 {
+		g.runtime.Post(func(m *group.Machine, s *coordinator.Step) { m.TopicsDeleted(s, deleted) })
+	}
+}
+
+// partitionOf returns the partition that holds a group, or -1, which nobody leads, before there is any.
+func (g *Groups) partitionOf(groupID string) int32 {
+	topic := g.image().Topic(protocol.OffsetsTopic)
+	if topic == nil {
+		return -1
+	}
+	return coordinator.PartitionFor(groupID, topic.NumPartitions())
+}
+
+// callGroup runs an event on the machine that holds a group. The error is the coordinator's, or else the event's.
+func callGroup[T any](ctx context.Context, g *Groups, groupID string, event func(*group.Machine, *coordinator.Step) (T, error)) (T, error) {
+	var eventErr error
+	answer, err := coordinator.Call(ctx, g.runtime, g.partitionOf(groupID), func(m *group.Machine, s *coordinator.Step) (answer T) {
+		answer, eventErr = event(m, s)
+		return answer
+	})
+	if err != nil {
+		return answer, err
+	}
+	return answer, eventErr
+}
+
+// groupErrorCode is protocol.Code, but for a request whose context has ended, as when the broker stops.
+// Its client should look for the coordinator again.
+func groupErrorCode(err error) int16 {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return kerr.CoordinatorNotAvailable.Code
+	}
+	return protocol.Code(err)
+}
