@@ -25,7 +25,7 @@ func (l *Log) Prepare(now time.Time) Pending {
 	l.takeTurn()
 	defer l.endTurn()
 	l.dirty = false
-	if l.failure != nil || !l.meta.exists() || l.unsyncedNew && l.synced.Load() == l.end.Load() {
+	if l.failure != nil || !l.meta.exists() {
 		return Pending{}
 	}
 	l.expireProducers(now.UnixMilli())
@@ -47,13 +47,6 @@ func (l *Log) Confirm(p Pending) {
 		l.unsyncedNew = false
 		l.synced.Store(max(p.end, l.synced.Load()))
 	}
-}
-
-// Remind tells the log that a checkpoint could not be stored, so that it asks for another.
-func (l *Log) Remind() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.markDirty()
 }
 
 // unsavedCache is what a segment's cache files are to hold; nil for one that is up to date.

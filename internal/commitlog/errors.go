@@ -81,7 +81,7 @@ func (l *Log) fail(cause error) error {
 
 // writeFailed handles the failure of a step that changed nothing. A shortage passes; all else is final.
 func (l *Log) writeFailed(cause error) error {
-	if vfs.IsShortage(cause) && !vfs.IsSyncError(cause) {
+	if vfs.IsShortage(cause) {
 		return diskError{cause}
 	}
 	return l.fail(cause)

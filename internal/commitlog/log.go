@@ -54,7 +54,7 @@ type Options struct {
 // neither block nor call the log.
 type Owner interface {
 	// Dirty tells of the first change since Prepare, and again if the FlushInterval changes.
-	Dirty(l *Log, flushInterval time.Duration)
+	Dirty(flushInterval time.Duration)
 	// Failed tells, once, that the disk can no longer be trusted with this log.
 	Failed(err error)
 }
@@ -122,7 +122,7 @@ func (l *Log) SetConfig(config Config) {
 	remind := l.dirty && config.FlushInterval != l.config.FlushInterval
 	l.config = config.withDefaults()
 	if remind {
-		l.owner.Dirty(l, config.FlushInterval)
+		l.owner.Dirty(config.FlushInterval)
 	}
 }
 
@@ -148,7 +148,7 @@ func (l *Log) setHighWatermark(offset int64) {
 func (l *Log) markDirty() {
 	if !l.dirty && l.owner != nil {
 		l.dirty = true
-		l.owner.Dirty(l, l.config.FlushInterval)
+		l.owner.Dirty(l.config.FlushInterval)
 	}
 }
 

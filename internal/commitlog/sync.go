@@ -13,7 +13,7 @@ func (l *Log) Sync() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	target := l.end.Load()
-	isDone := func() bool { return l.synced.Load() >= min(target, l.end.Load()) }
+	isDone := func() bool { return l.isSynced(min(target, l.end.Load())) }
 	for l.turnTaken && !isDone() {
 		l.turnEnded.Wait()
 	}
@@ -28,10 +28,12 @@ func (l *Log) Sync() error {
 	return l.flush()
 }
 
+func (l *Log) isSynced(offset int64) bool { return l.synced.Load() >= offset && !l.unsyncedNew }
+
 // flush syncs up to the log's end. The caller has the turn, and mu is let go meanwhile.
 func (l *Log) flush() error {
 	end, generation := l.end.Load(), l.meta.generation
-	if l.synced.Load() >= end {
+	if l.isSynced(end) {
 		return nil
 	}
 	segments := slices.Clone(l.segments[l.segmentAt(l.synced.Load()):])

@@ -51,8 +51,11 @@ func SyncDisk(f File) error {
 }
 
 // IsShortage reports whether err says that space or descriptors ran out. Unlike a fault of the disk, that
-// passes.
+// passes. A failed sync is never one, whatever its cause.
 func IsShortage(err error) bool {
+	if IsSyncError(err) {
+		return false
+	}
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) ||
 		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || isPlatformShortage(err)
 }

@@ -1,0 +1,206 @@
+package logdirs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// ErrLost means that a directory has written a partition, but no longer holds it.
+var ErrLost = protocol.Errorf(kerr.KafkaStorageError, "the partition was written here, but its files are gone")
+
+// partition is a name in a directory, and the log's owner.
+type partition struct {
+	dir  *Dir
+	id   protocol.PartitionID
+	name protocol.TopicPartition
+
+	mu  sync.Mutex // held while the log is opened or removed
+	log *commitlog.Log
+
+	// These are guarded by dir.mu.
+	checkpoint commitlog.Checkpoint
+	isRemoved  bool
+}
+
+func (p *partition) path() string { return p.dir.file(p.name.String()) }
+
+// opened returns the log, or nil if it has not been opened.
+func (p *partition) opened() *commitlog.Log {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log
+}
+
+// Dirty implements commitlog.Owner.
+func (p *partition) Dirty(flushInterval time.Duration) { p.dir.schedule(p, flushInterval) }
+
+// Failed implements commitlog.Owner.
+func (p *partition) Failed(err error) { _ = p.dir.fail(err) }
+
+// add needs d.mu.
+func (d *Dir) add(id protocol.PartitionID, name protocol.TopicPartition) *partition {
+	p := &partition{dir: d, id: id, name: name}
+	d.byName[name], d.byID[id] = p, p
+	return p
+}
+
+// unusable needs d.mu.
+func (d *Dir) unusable() error {
+	if d.failure == nil && d.closed {
+		return commitlog.ErrClosed
+	}
+	return d.failure
+}
+
+func (d *Dir) openLog(id protocol.PartitionID, name protocol.TopicPartition, config commitlog.Config) (*commitlog.Log, error) {
+	for {
+		p, err := d.holderOf(id, name)
+		if err != nil {
+			return nil, err
+		}
+		if p.id != id {
+			if err := p.remove(); err != nil {
+				return nil, err
+			}
+		} else if log, err := p.open(config); !errors.Is(err, errRemoved) {
+			return log, err
+		}
+	}
+}
+
+// holderOf returns the partition that has the name, having given it to id if it was free.
+func (d *Dir) holderOf(id protocol.PartitionID, name protocol.TopicPartition) (*partition, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.unusable(); err != nil {
+		return nil, err
+	}
+	if d.lost[id] {
+		return nil, fmt.Errorf("%s: %w", d.file(name.String()), ErrLost)
+	}
+	if p := d.byID[id]; p != nil && p.name != name {
+		return nil, protocol.Errorf(kerr.KafkaStorageError, "%s holds the partition %v, and must be given that name again", p.path(), name)
+	}
+	if p := d.byName[name]; p != nil {
+		return p, nil
+	}
+	return d.add(id, name), nil
+}
+
+var errRemoved = errors.New("the partition has been removed")
+
+// stored returns the partition's checkpoint, if it can still be used.
+func (p *partition) stored() (commitlog.Checkpoint, error) {
+	p.dir.mu.Lock()
+	defer p.dir.mu.Unlock()
+	if p.isRemoved {
+		return nil, errRemoved
+	}
+	return p.checkpoint, p.dir.unusable()
+}
+
+func (p *partition) open(config commitlog.Config) (*commitlog.Log, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	checkpoint, err := p.stored()
+	if err != nil {
+		return nil, err
+	}
+	if p.log != nil && !p.log.IsClosed() {
+		p.log.SetConfig(config)
+		return p.log, nil
+	}
+	set := p.dir.set
+	log, err := commitlog.Open(commitlog.Options{
+		Files: set.files, Dir: p.path(), TopicID: p.id.TopicID, Config: config,
+		Checkpoint: checkpoint, Owner: p, Logger: set.options.Logger,
+	})
+	if err == nil {
+		p.log = log
+	}
+	return log, err
+}
+
+func (p *partition) close() error {
+	log := p.opened()
+	if log == nil {
+		return nil
+	}
+	if p.dir.Err() != nil {
+		log.Discard()
+		return nil
+	}
+	return log.Close()
+}
+
+// removal is a partition to strike off the journal, and the directory that its files wait in, if any.
+type removal struct {
+	id    protocol.PartitionID
+	trash string
+}
+
+func (d *Dir) remove(id protocol.PartitionID) error {
+	d.mu.Lock()
+	p := d.byID[id]
+	if d.lost[id] && d.unusable() == nil {
+		delete(d.lost, id)
+		d.noteRemoval(removal{id: id})
+	}
+	d.mu.Unlock()
+	if p == nil {
+		return nil
+	}
+	if err := p.remove(); d.Err() == nil {
+		return err
+	}
+	return nil // what an offline directory holds is dealt with when it is back
+}
+
+func (p *partition) remove() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d := p.dir
+	if _, err := p.stored(); errors.Is(err, errRemoved) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if p.log != nil {
+		p.log.Discard()
+		p.log = nil
+	}
+	trash := d.file(trashName(p.id))
+	if err := d.fs.Rename(p.path(), trash); errors.Is(err, fs.ErrNotExist) {
+		trash = ""
+	} else if err != nil {
+		return d.writeFailed(err)
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p.isRemoved = true
+	delete(d.byName, p.name)
+	delete(d.byID, p.id)
+	delete(d.dirty, p)
+	if trash != "" || p.checkpoint != nil {
+		d.noteRemoval(removal{id: p.id, trash: trash})
+	}
+	return nil
+}
+
+func (d *Dir) appendLost(lost []protocol.PartitionID) []protocol.PartitionID {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for id := range d.lost {
+		lost = append(lost, id)
+	}
+	return lost
+}
