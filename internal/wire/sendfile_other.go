@@ -1,0 +1,15 @@
+//go:build !linux
+
+package wire
+
+import (
+	"errors"
+	"net"
+)
+
+// directSocket exists only on Linux. Elsewhere records are read and written.
+type directSocket struct{}
+
+func newDirectSocket(net.Conn) *directSocket { return nil }
+
+func (*directSocket) send([]byte, int, int64, int) error { return errors.ErrUnsupported }
