@@ -1,0 +1,108 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// AcksAll is the acks of a producer that waits for every in-sync replica.
+const AcksAll = -1
+
+// Produce is one partition's share of a Produce request.
+type Produce struct {
+	Records []byte // checked and stamped in place
+	Version int16
+	Acks    int16
+}
+
+// Produced says where a batch was stored.
+type Produced struct {
+	FirstOffset, EndOffset int64
+	AppendTimeMs           int64 // -1 unless the topic stamps its own time or, as in Kafka, the batch is a retry
+	LeaderEpoch            int32
+	// Committed is true if the batch needs no AwaitCommit. A retry that was found in the log may need one too.
+	Committed bool
+}
+
+// Produce checks a client's batch and appends it, on the caller's goroutine.
+func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
+	rules := p.topic.settings.Load().rules
+	rules.ProduceVersion = produce.Version
+	b, refusal := batch.Admit(produce.Records, &rules, now.UnixMilli())
+
+	p.mu.Lock()
+	defer p.unlock()
+	switch {
+	case p.leader == nil:
+		return Produced{}, kerr.NotLeaderForPartition
+	case produce.Acks == AcksAll && !p.leader.MeetsMinimum():
+		return Produced{}, p.notEnoughReplicas()
+	case refusal != nil:
+		return Produced{}, refusal
+	case b.IsTransactional():
+		return Produced{}, protocol.Errorf(kerr.InvalidTxnState, "This broker does not serve transactions.")
+	}
+	previousEnd := p.log.EndOffset()
+	appended, err := p.log.Append(b, p.leaderEpoch, now)
+	if err != nil {
+		return Produced{}, err
+	}
+	p.appended(previousEnd, now)
+	produced := Produced{
+		FirstOffset: appended.FirstOffset, EndOffset: appended.EndOffset, AppendTimeMs: -1,
+		LeaderEpoch: p.leaderEpoch, Committed: p.log.HighWatermark() >= appended.EndOffset,
+	}
+	if rules.LogAppendTime || appended.Duplicate {
+		produced.AppendTimeMs = appended.Timestamp
+	}
+	return produced, nil
+}
+
+func (p *Partition) notEnoughReplicas() error {
+	return protocol.Errorf(kerr.NotEnoughReplicas,
+		"The in-sync replicas of %s are fewer than min.insync.replicas, or span fewer racks than min.insync.racks.", p.name)
+}
+
+// AppendInternal appends a coordinator's batch, as the leader of leaderEpoch.
+func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset int64, err error) {
+	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
+		if limit := p.topic.settings.Load().rules.MaxBytes; len(b) > limit {
+			return protocol.Errorf(kerr.MessageTooLarge, "A batch of %d bytes is over max.message.bytes of %s, %d.", len(b), p.name.Topic, limit)
+		}
+		_, err := p.log.AppendInternal(b, leaderEpoch, now)
+		return err
+	})
+}
+
+// AppendStamped appends batches that keep the offsets and leader epochs of another log, as the leader of
+// leaderEpoch. It is how a mirror is written.
+func (p *Partition) AppendStamped(batches []byte, leaderEpoch int32) (endOffset int64, err error) {
+	return p.appendAsLeader(leaderEpoch, func(now time.Time) error { return p.log.AppendStamped(batches, now) })
+}
+
+func (p *Partition) appendAsLeader(leaderEpoch int32, write func(now time.Time) error) (endOffset int64, err error) {
+	p.mu.Lock()
+	defer p.unlock()
+	if p.checkLeader(leaderEpoch) != nil {
+		return 0, kerr.NotLeaderForPartition
+	}
+	if !p.leader.MeetsMinimum() {
+		return 0, p.notEnoughReplicas()
+	}
+	previousEnd, now := p.log.EndOffset(), time.Now()
+	err = write(now)
+	p.appended(previousEnd, now)
+	return p.log.EndOffset(), err
+}
+
+// appended follows every write of a leader.
+func (p *Partition) appended(previousEnd int64, now time.Time) {
+	p.leader.Appended(previousEnd, now)
+	p.onAppend.wakeAll()
+	p.syncIfDue()
+	p.review(now)
+}

@@ -1,0 +1,176 @@
+package replica
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/isr"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// topic is what the replicas of one topic share.
+type topic struct {
+	settings   atomic.Pointer[topicSettings]
+	partitions map[int32]*Partition // touched only by Apply
+}
+
+// Apply brings the replicas in line with a change of the metadata. Calls come in order, from one goroutine.
+func (s *Set) Apply(delta *metadata.Delta) {
+	image, now := delta.After, time.Now()
+	if delta.ConfigChanged {
+		settings := newBrokerSettings(s.options.Node.Resolve(image.ClusterConfig(), image.BrokerConfig(s.self)))
+		s.settings.Store(settings)
+		s.leaderThrottle.setRate(settings.leaderThrottleBytes, now)
+		s.followerThrottle.setRate(settings.followerThrottleBytes, now)
+	}
+	if delta.Before.Broker(s.self) == nil {
+		s.removeStrays(image)
+	}
+	for _, change := range delta.Topics {
+		s.applyTopic(image, change, now)
+	}
+	if delta.ConfigChanged || delta.BrokersChanged {
+		// Either can change what any partition needs to commit, and who may join its ISR.
+		for id, t := range s.topics {
+			described := image.TopicByID(id)
+			if delta.ConfigChanged {
+				s.configure(t, described)
+			}
+			s.refresh(image, t, described, now)
+		}
+	}
+	s.following.reconcile(image)
+	s.image.Store(image)
+}
+
+func (s *Set) applyTopic(image *metadata.Image, change metadata.TopicChange, now time.Time) {
+	if change.After == nil {
+		if t := s.topics[change.Before.ID]; t != nil {
+			for _, p := range t.partitions {
+				s.remove(p)
+			}
+		}
+		return
+	}
+	if t := s.topics[change.After.ID]; t != nil && change.ConfigChanged {
+		s.configure(t, change.After)
+		defer s.refresh(image, t, change.After, now)
+	}
+	for _, index := range change.Partitions {
+		view := isr.View{Image: image, Topic: change.After, Partition: change.After.Partition(index)}
+		s.applyPartition(view, index, now)
+	}
+}
+
+func (s *Set) configure(t *topic, described *metadata.Topic) {
+	settings := newTopicSettings(s.settings.Load(), described, s.self)
+	t.settings.Store(settings)
+	for _, p := range t.partitions {
+		if p.log != nil {
+			p.log.SetConfig(settings.log)
+		}
+	}
+}
+
+func (s *Set) refresh(image *metadata.Image, t *topic, described *metadata.Topic, now time.Time) {
+	for index := range t.partitions {
+		s.applyPartition(isr.View{Image: image, Topic: described, Partition: described.Partition(index)}, index, now)
+	}
+}
+
+func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
+	id := protocol.PartitionID{TopicID: view.Topic.ID, Partition: index}
+	dir, isAssigned := s.assignedDir(view.Partition)
+	p := s.Held(id)
+	if p != nil && (!isAssigned || p.dir != dir) {
+		s.remove(p)
+		p = nil
+	}
+	if !isAssigned {
+		return
+	}
+	if p == nil {
+		p = s.open(view.Topic, id, dir)
+	}
+	if p.log == nil {
+		return
+	}
+	if changed := p.assume(view, now); !changed {
+		return
+	}
+	leader, epoch := view.Partition.Leader, view.Partition.LeaderEpoch
+	if leader == s.self {
+		s.following.stop(p)
+	} else {
+		s.following.start(p, leader, epoch)
+	}
+	switch {
+	case !protocol.IsInternalTopic(p.name.Topic):
+	case leader == s.self:
+		s.options.OnLead(p, epoch)
+	default:
+		s.options.OnResign(p)
+	}
+}
+
+// assignedDir returns the directory that holds this broker's replica, if it has one.
+func (s *Set) assignedDir(p *metadata.Partition) (protocol.UUID, bool) {
+	if p != nil {
+		if i := slices.Index(p.Replicas, s.self); i >= 0 {
+			return p.Dirs[i], true
+		}
+	}
+	return protocol.UUID{}, false
+}
+
+func (s *Set) open(described *metadata.Topic, id protocol.PartitionID, dir protocol.UUID) *Partition {
+	t := s.topics[id.TopicID]
+	if t == nil {
+		t = &topic{partitions: map[int32]*Partition{}}
+		s.configure(t, described)
+		s.topics[id.TopicID] = t
+	}
+	name := protocol.TopicPartition{Topic: described.Name, Partition: id.Partition}
+	p := &Partition{set: s, topic: t, id: id, name: name, dir: dir, leaderEpoch: -1, source: noLeader}
+	if log, err := s.options.Dirs.OpenLog(dir, id, name, t.settings.Load().log); err != nil {
+		s.logger.Error("a replica is offline", "partition", name.String(), "error", err)
+	} else {
+		p.log = log
+	}
+	t.partitions[id.Partition] = p
+	s.partitions.Store(id, p)
+	return p
+}
+
+func (s *Set) remove(p *Partition) {
+	s.partitions.Delete(p.id)
+	if delete(p.topic.partitions, p.id.Partition); len(p.topic.partitions) == 0 {
+		delete(s.topics, p.id.TopicID)
+	}
+	s.following.stop(p)
+	p.stop()
+	if protocol.IsInternalTopic(p.name.Topic) {
+		s.options.OnResign(p)
+	}
+	s.removeLog(p.id, p.name)
+}
+
+func (s *Set) removeLog(id protocol.PartitionID, name protocol.TopicPartition) {
+	if err := s.options.Dirs.Remove(id); err != nil {
+		s.logger.Error("cannot delete a replica", "partition", name.String(), "error", err)
+	}
+}
+
+// removeStrays deletes the logs that were deleted, or moved away, while this broker was down.
+func (s *Set) removeStrays(image *metadata.Image) {
+	for _, stored := range s.options.Dirs.Stored() {
+		if described := image.TopicByID(stored.ID.TopicID); described != nil {
+			if _, isAssigned := s.assignedDir(described.Partition(stored.ID.Partition)); isAssigned {
+				continue
+			}
+		}
+		s.removeLog(stored.ID, stored.Name)
+	}
+}

@@ -1,0 +1,207 @@
+package replica
+
+import (
+	"errors"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/fetcher"
+	"github.com/klamm-io/klamm/internal/isr"
+	"github.com/klamm-io/klamm/internal/metadata"
+)
+
+// following keeps one fetch loop for each broker that leads a partition held here. Only Apply uses it.
+type following struct {
+	set     *Set
+	sources map[int32]*source
+}
+
+// source is one leading broker.
+type source struct {
+	sinks map[*Partition]*follower
+	added []*follower // not yet given to the loop
+
+	loop *fetcher.Loop
+	// What the loop was started with. A change of either takes a new loop.
+	address     string
+	brokerEpoch int64
+}
+
+func (f *following) init(set *Set) { f.set, f.sources = set, map[int32]*source{} }
+
+// start has p follow the leader of leaderEpoch, if there is one, from the next reconcile on.
+func (f *following) start(p *Partition, leader, leaderEpoch int32) {
+	f.stop(p)
+	if leader == noLeader {
+		return
+	}
+	src := f.sources[leader]
+	if src == nil {
+		src = &source{sinks: map[*Partition]*follower{}}
+		f.sources[leader] = src
+	}
+	sink := &follower{partition: p, leaderEpoch: leaderEpoch}
+	p.source, src.sinks[p], src.added = leader, sink, append(src.added, sink)
+}
+
+func (f *following) stop(p *Partition) {
+	if src := f.sources[p.source]; src != nil {
+		if delete(src.sinks, p); src.loop != nil {
+			src.loop.Remove(p.id)
+		}
+	}
+	p.source = noLeader
+}
+
+// reconcile starts and stops loops, and hands them their new partitions.
+func (f *following) reconcile(image *metadata.Image) {
+	for id, src := range f.sources {
+		address, brokerEpoch := f.route(image, id)
+		if src.loop != nil && (len(src.sinks) == 0 || address != src.address || brokerEpoch != src.brokerEpoch) {
+			f.set.running.Go(src.loop.Close) // it may be in the middle of a sync
+			src.loop = nil
+		}
+		switch {
+		case len(src.sinks) == 0:
+			delete(f.sources, id)
+		case src.loop != nil:
+			for _, sink := range src.added {
+				if src.sinks[sink.partition] == sink {
+					src.loop.Add(sink.partition.id, sink)
+				}
+			}
+		case address != "":
+			src.loop, src.address, src.brokerEpoch = f.startLoop(address, brokerEpoch), address, brokerEpoch
+			for p, sink := range src.sinks {
+				src.loop.Add(p.id, &follower{partition: p, leaderEpoch: sink.leaderEpoch})
+			}
+		}
+		src.added = nil
+	}
+}
+
+// route returns where a leader takes its followers, and the epoch under which this broker fetches.
+func (f *following) route(image *metadata.Image, leader int32) (address string, brokerEpoch int64) {
+	self, broker := image.Broker(f.set.self), image.Broker(leader)
+	if self == nil || broker == nil {
+		return "", -1
+	}
+	endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
+	return net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port))), self.Epoch
+}
+
+func (f *following) startLoop(address string, brokerEpoch int64) *fetcher.Loop {
+	values := f.set.Settings()
+	return fetcher.Start(fetcher.Options{
+		Dial: f.set.options.Dial, Address: address, Logger: f.set.logger,
+		ReplicaID: f.set.self, BrokerEpoch: brokerEpoch,
+		MaxWait:           values.Duration("replica.fetch.wait.max.ms"),
+		MinBytes:          int32(values.Int("replica.fetch.min.bytes")),
+		MaxBytes:          int32(values.Int("replica.fetch.response.max.bytes")),
+		PartitionMaxBytes: int32(values.Int("replica.fetch.max.bytes")),
+		MaxBackoff:        values.Duration("replica.fetch.backoff.ms"),
+		Timeout:           values.Duration("replica.socket.timeout.ms"),
+	})
+}
+
+func (f *following) close() {
+	for _, src := range f.sources {
+		if src.loop != nil {
+			src.loop.Close()
+		}
+	}
+}
+
+var (
+	errOutdated  = errors.New("the answer is to a position that the replica has left")
+	errThrottled = errors.New("the replication throttle is used up")
+)
+
+// follower is a partition's sink for one leader epoch.
+type follower struct {
+	partition   *Partition
+	leaderEpoch int32
+	lastFailure string // a lasting failure is logged once
+}
+
+// Position is also the follower's claim to hold everything before it, so it syncs first where the topic asks.
+func (f *follower) Position() (fetcher.Position, error) {
+	p := f.partition
+	p.mu.Lock()
+	position := fetcher.Position{
+		LeaderEpoch: f.leaderEpoch, Offset: p.log.EndOffset(), LastEpoch: p.log.LastEpoch(), StartOffset: p.log.StartOffset(),
+	}
+	err := p.checkEpoch(f.leaderEpoch)
+	if p.isFollowerThrottled() && p.set.followerThrottle.charge(0, time.Now()) > 0 {
+		err = errThrottled
+	}
+	p.unlock()
+	if err == nil && p.isSyncDue() {
+		err = p.log.Sync()
+	}
+	return position, err
+}
+
+// Receive stores what the leader sent.
+func (f *follower) Receive(from fetcher.Position, answer *kmsg.FetchResponseTopicPartition) error {
+	p := f.partition
+	p.mu.Lock()
+	defer p.unlock()
+	if p.checkEpoch(from.LeaderEpoch) != nil || p.leader != nil || from.Offset != p.log.EndOffset() {
+		return errOutdated
+	}
+	now := time.Now()
+	switch refusal := kerr.ErrorForCode(answer.ErrorCode); {
+	case errors.Is(refusal, kerr.OffsetOutOfRange) && answer.LogStartOffset >= 0:
+		// The leader no longer has what comes next, or, after an unclean election, never had this log's start.
+		return f.report(p.log.Reset(answer.LogStartOffset))
+	case refusal != nil:
+		return refusal
+	case answer.DivergingEpoch.EndOffset >= 0:
+		// The answer's high watermark is of records that this log may not hold.
+		return f.report(p.truncate(isr.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}))
+	}
+	if p.isFollowerThrottled() {
+		p.set.followerThrottle.charge(len(answer.RecordBatches), now)
+	}
+	return f.report(p.copy(answer, now))
+}
+
+func (p *Partition) isFollowerThrottled() bool {
+	return !p.inISR && p.topic.settings.Load().followerThrottled.covers(p.id.Partition)
+}
+
+func (f *follower) report(err error) error {
+	if err != nil && err.Error() != f.lastFailure {
+		f.lastFailure = err.Error()
+		f.partition.set.logger.Error("cannot follow the leader", "partition", f.partition.name.String(), "error", err)
+	}
+	return err
+}
+
+func (p *Partition) copy(answer *kmsg.FetchResponseTopicPartition, now time.Time) error {
+	if len(answer.RecordBatches) > 0 {
+		if err := p.log.AppendStamped(answer.RecordBatches, now); err != nil {
+			return err
+		}
+	}
+	p.commit(min(answer.HighWatermark, p.log.EndOffset()))
+	if start := min(answer.LogStartOffset, p.log.HighWatermark()); start > p.log.StartOffset() {
+		return p.log.AdvanceStart(start)
+	}
+	return nil
+}
+
+func (p *Partition) truncate(answer isr.EpochEnd) error {
+	offset := isr.TruncationPoint(p.log, answer)
+	if committed := p.log.HighWatermark(); offset < committed {
+		p.set.logger.Warn("dropping committed records that the new leader does not have",
+			"partition", p.name.String(), "from", offset, "to", committed)
+	}
+	p.onCommit.wakeAll()
+	return p.log.Truncate(offset)
+}

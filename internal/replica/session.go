@@ -1,0 +1,267 @@
+package replica
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+const (
+	// The session epochs with a meaning of their own.
+	epochOpen        = 0
+	epochSessionless = -1
+
+	firstVersionWithTopicIDs = 13
+
+	// sessionIdleLimit is how long a session is safe from eviction after its last fetch.
+	sessionIdleLimit = 2 * time.Minute
+)
+
+// session is the set of partitions that one reader fetches. A fetch visits only the entries on the queue, so its
+// cost follows what changed. A fetch without a session gets one that is not cached and ends with it.
+type session struct {
+	id        int32 // 0 if it is not cached
+	byID      bool  // whether topics are named by id
+	lastUsed  atomic.Int64
+	nextEpoch atomic.Int32
+
+	// inUse is held for the length of a fetch, and guards the fields up to the next blank line.
+	inUse   sync.Mutex
+	entries map[entryKey]*entry
+	visited []*entry // by the current fetch
+	timer   *time.Timer
+
+	closed atomic.Bool
+	// interrupted ends the current wait, or else the next.
+	interrupted atomic.Bool
+	news        chan struct{}
+
+	// mu guards the queue. Partitions take it under their own locks.
+	mu    sync.Mutex
+	queue []*entry
+}
+
+// entryKey has the topic's name or its id, as the reader does.
+type entryKey struct {
+	topic     string
+	topicID   protocol.UUID
+	partition int32
+}
+
+// entry is one partition in a session.
+type entry struct {
+	session *session
+	key     entryKey
+	asked   kmsg.FetchRequestTopicPartition
+
+	isQueued    bool // under the session's mu
+	isVisited   bool
+	isForgotten bool
+
+	// partition is the one whose lists the watches may be on.
+	partition          *Partition
+	onAppend, onCommit watch
+
+	// The outcome of the last read.
+	answer      wire.FetchedPartition
+	records     commitlog.Range
+	isThrottled bool
+	hasMore     bool // the log has more for this reader than the answer holds
+
+	// What the reader was last told.
+	sentHighWatermark, sentStartOffset int64
+}
+
+func (s *session) enqueue(e *entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !e.isQueued {
+		e.isQueued = true
+		s.queue = append(s.queue, e)
+		signal(s.news)
+	}
+}
+
+// dequeue adds the queue to the entries that the current fetch visits.
+func (s *session) dequeue() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.queue {
+		e.isQueued = false
+		if !e.isVisited && !e.isForgotten {
+			e.isVisited = true
+			s.visited = append(s.visited, e)
+		}
+	}
+	clear(s.queue)
+	s.queue = s.queue[:0]
+	select {
+	case <-s.news:
+	default:
+	}
+}
+
+func (s *session) interrupt() {
+	s.interrupted.Store(true)
+	signal(s.news)
+}
+
+// update takes in the partitions that a request names and forgets.
+func (s *session) update(req *kmsg.FetchRequest) {
+	for _, topic := range req.Topics {
+		for _, asked := range topic.Partitions {
+			key := entryKey{topic: topic.Topic, topicID: topic.TopicID, partition: asked.Partition}
+			e := s.entries[key]
+			if e == nil {
+				e = &entry{session: s, key: key, sentHighWatermark: math.MinInt64}
+				e.onAppend.entry, e.onCommit.entry = e, e
+				s.entries[key] = e
+			}
+			e.asked = asked
+			s.enqueue(e)
+		}
+	}
+	for _, topic := range req.ForgottenTopics {
+		for _, partition := range topic.Partitions {
+			if e := s.entries[entryKey{topic: topic.Topic, topicID: topic.TopicID, partition: partition}]; e != nil {
+				s.forget(e)
+			}
+		}
+	}
+}
+
+func (s *session) forget(e *entry) {
+	delete(s.entries, e.key)
+	e.isForgotten = true
+	e.attach(nil)
+}
+
+// attach points the entry at another partition, or at none.
+func (e *entry) attach(p *Partition) {
+	if e.partition != nil && e.partition != p {
+		e.partition.unwatch(e)
+	}
+	e.partition = p
+}
+
+// release ends a fetch.
+func (s *session) release() {
+	s.inUse.Unlock()
+	s.emptyIfClosed()
+}
+
+// emptyIfClosed takes a closed session's entries off their partitions, unless a fetch is under way, whose release
+// then does.
+func (s *session) emptyIfClosed() {
+	if s.closed.Load() && s.inUse.TryLock() {
+		for _, e := range s.entries {
+			s.forget(e)
+		}
+		s.inUse.Unlock()
+	}
+}
+
+// sessionCache holds the open sessions. Using one takes no lock that readers share.
+type sessionCache struct {
+	byID sync.Map // int32 to *session
+	size atomic.Int64
+}
+
+// acquire returns the request's session, in use and up to date.
+func (c *sessionCache) acquire(req *kmsg.FetchRequest, from *reader, slots int, now time.Time) (*session, error) {
+	if req.Version < 7 || req.SessionEpoch == epochOpen || req.SessionEpoch == epochSessionless {
+		return c.open(req, from, slots, now), nil
+	}
+	s := c.find(req.SessionID)
+	if s == nil {
+		return nil, kerr.FetchSessionIDNotFound
+	}
+	if s.byID != (req.Version >= firstVersionWithTopicIDs) {
+		return nil, kerr.FetchSessionTopicIDError
+	}
+	if !s.nextEpoch.CompareAndSwap(req.SessionEpoch, req.SessionEpoch%math.MaxInt32+1) {
+		s.interrupt() // a follower does this on purpose, to add partitions without waiting
+		return nil, kerr.InvalidFetchSessionEpoch
+	}
+	if !s.inUse.TryLock() {
+		s.interrupt() // the reader has moved on from the fetch that waits
+		s.inUse.Lock()
+	}
+	if s.closed.Load() {
+		s.release()
+		return nil, kerr.FetchSessionIDNotFound
+	}
+	s.lastUsed.Store(now.UnixMilli())
+	if s.update(req); len(s.entries) == 0 {
+		c.close(s)
+	}
+	return s, nil
+}
+
+func (c *sessionCache) find(id int32) *session {
+	if s, ok := c.byID.Load(id); ok {
+		return s.(*session)
+	}
+	return nil
+}
+
+func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now time.Time) *session {
+	if old := c.find(req.SessionID); old != nil {
+		c.close(old)
+	}
+	s := &session{
+		byID: req.Version >= firstVersionWithTopicIDs, entries: map[entryKey]*entry{}, news: make(chan struct{}, 1),
+	}
+	s.inUse.Lock()
+	s.nextEpoch.Store(1)
+	s.lastUsed.Store(now.UnixMilli())
+	s.update(req)
+	wanted := req.Version >= 7 && req.SessionEpoch == epochOpen && len(s.entries) > 0
+	if !wanted || !c.makeRoom(from, slots, now) {
+		s.closed.Store(true)
+		return s
+	}
+	for taken := true; taken; {
+		s.id = 1 + rand.Int32N(math.MaxInt32)
+		_, taken = c.byID.LoadOrStore(s.id, s)
+	}
+	c.size.Add(1)
+	return s
+}
+
+// makeRoom reports whether a new session may be cached. A full cache gives up its least recently used session
+// if that is idle, or if a follower asks.
+func (c *sessionCache) makeRoom(from *reader, slots int, now time.Time) bool {
+	if c.size.Load() < int64(slots) {
+		return true
+	}
+	var oldest *session
+	for _, cached := range c.byID.Range {
+		if s := cached.(*session); oldest == nil || s.lastUsed.Load() < oldest.lastUsed.Load() {
+			oldest = s
+		}
+	}
+	if oldest == nil || !from.isFollower() && now.Sub(time.UnixMilli(oldest.lastUsed.Load())) < sessionIdleLimit {
+		return false
+	}
+	c.close(oldest)
+	return true
+}
+
+func (c *sessionCache) close(s *session) {
+	if c.byID.CompareAndDelete(s.id, s) {
+		c.size.Add(-1)
+	}
+	s.closed.Store(true)
+	s.interrupt()
+	s.emptyIfClosed()
+}
