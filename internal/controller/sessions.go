@@ -109,12 +109,6 @@ func (c *Controller) Refused(id int32, epoch int64, since time.Time) {
 	}
 }
 
-// HeardSince reports whether the broker has sent a heartbeat after the given time.
-func (c *Controller) HeardSince(id int32, since time.Time) bool {
-	s := c.sessions[id]
-	return s != nil && s.heard.After(since)
-}
-
 // Succeed says that the controller before this one, on the given node, was last heard at lastHeard. The broker
 // in that process has been silent as long, so its session does not start afresh.
 func (c *Controller) Succeed(image *metadata.Image, node int32, lastHeard, now time.Time) {

@@ -4,7 +4,9 @@ package metadata
 
 import (
 	"iter"
+	"net"
 	"slices"
+	"strconv"
 
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -33,6 +35,9 @@ type Endpoint struct {
 	Host     string `cbor:"3,keyasint"`
 	Port     int32  `cbor:"4,keyasint"`
 }
+
+// Address returns "host:port".
+func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
 
 // Broker is the registration of one run of a broker. A founding voter that is also a broker is listed from the
 // start, fenced, with epoch 0 and no endpoint, so that the first topics count on it.

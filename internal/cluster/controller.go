@@ -1,0 +1,122 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/vfs"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// ControllerOptions describe a node's controller.
+type ControllerOptions struct {
+	Node *config.Node
+	// Address is the advertised controller address, or empty for a quorum of one with no listener.
+	Address string
+	Files   *vfs.Cache
+	// Dir is the quorum's alone. It is made if need be.
+	Dir string
+	// ClusterID is the id in the node's directories, or zero. Adopt is given the quorum's once it is known.
+	ClusterID protocol.UUID
+	Adopt     func(protocol.UUID) error
+	Dial      wire.Dialer
+	Logger    *slog.Logger
+	Metrics   prometheus.Registerer
+	// Fatal is told why the controller cannot go on. It must not wait for Close.
+	Fatal func(error)
+}
+
+// Controller is a member of the metadata quorum. While it leads, it is the active controller.
+type Controller struct {
+	options ControllerOptions
+	quorum  *quorum.Quorum
+	history *history
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	// active is the term in which this controller decides, or nil. activity tells of its changes.
+	active   atomic.Pointer[term]
+	activity signal
+	terms    prometheus.Counter
+}
+
+// StartController opens the directory and returns. The quorum is found or founded in the background.
+func StartController(options ControllerOptions) (*Controller, error) {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	c := &Controller{options: options, history: newHistory()}
+	node, settings := options.Node, options.Node.Resolve(nil, nil)
+	var err error
+	c.quorum, err = quorum.Open(quorum.Options{
+		NodeID: node.ID, Address: options.Address, IsBroker: node.IsBroker, Rack: node.Rack,
+		Voters: node.Voters, Bootstrap: node.Bootstrap,
+		Files: options.Files, Dir: options.Dir, ClusterID: options.ClusterID, Adopt: options.Adopt,
+		Tick:          max(minTick, settings.Duration("controller.quorum.election.timeout.ms")/10),
+		SnapshotBytes: settings.Int64("metadata.log.max.record.bytes.between.snapshots"),
+		Machine:       &machine{history: c.history, c: c},
+		Dial:          options.Dial, Logger: options.Logger, Fatal: options.Fatal,
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.registerMetrics()
+	c.quorum.Start()
+	return c, nil
+}
+
+// machine is the controller as the quorum sees it.
+type machine struct {
+	*history
+	c    *Controller
+	term *term
+}
+
+func (m *machine) Lead(number quorum.Term) {
+	m.term = newTerm(m.c, number)
+	m.c.workers.Go(m.term.run)
+}
+
+func (m *machine) Resign() { m.term.cancel() }
+
+// Image returns the latest committed image that this controller knows.
+func (c *Controller) Image() *metadata.Image { return c.history.image.Load() }
+
+// Ready waits until the controller knows a leader and has the cluster's metadata.
+func (c *Controller) Ready(ctx context.Context) error {
+	for {
+		view, grown := c.quorum.View(), c.history.grown.next()
+		if view.Leader != nil && !c.Image().ClusterID().IsZero() {
+			return nil
+		}
+		select {
+		case <-view.Changed:
+		case <-grown:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.ctx.Done():
+			return errClosed
+		}
+	}
+}
+
+var errClosed = errors.New("the node is stopping")
+
+// Close hands the leadership on if it can, and stops. Requests that are being served end.
+func (c *Controller) Close() error {
+	err := c.quorum.Close()
+	c.cancel()
+	c.workers.Wait()
+	return err
+}

@@ -1,0 +1,185 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+const (
+	firstRetry = 2 * time.Millisecond
+	lastRetry  = 200 * time.Millisecond
+	// idleConnections is how many connections a link keeps for later requests.
+	idleConnections = 4
+)
+
+// link is a broker's way to the active controller, wherever that is.
+type link struct {
+	dial     wire.Dialer
+	clientID string
+	listed   []string // from the settings
+
+	mu                  sync.Mutex
+	clusterID, quorumID protocol.UUID
+	addresses           []string // listed, then learned
+	next                string   // the one to try
+	term                uint64   // the highest in which a controller has answered
+	attempts            map[*attempt]bool
+	idle                []*wire.Client
+	closed              bool
+}
+
+// attempt is a request under way. It is given up when a later controller is found elsewhere, since the one it
+// went to may be cut off and never answer.
+type attempt struct {
+	address string
+	cancel  context.CancelFunc
+}
+
+// exchange describes a kind of request.
+type exchange struct {
+	key int16
+	// timeout bounds each attempt, if it is not zero.
+	timeout time.Duration
+	// client holds a connection that no other kind of request may use, if it is not nil.
+	client **wire.Client
+}
+
+// call sends a request until the active controller answers it or ctx ends. It also returns that controller's term.
+func call[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (R, uint64, error) {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		resp, err := try[R](ctx, l, kind, body)
+		if err == nil {
+			return resp.Body, resp.Term, resp.err()
+		}
+		if !pause(ctx, delay) {
+			var none R
+			return none, 0, protocol.Errorf(kerr.RequestTimedOut, "No active controller answered in time: %v.", err)
+		}
+	}
+}
+
+// try makes one attempt. An error means that another should follow.
+func try[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (*reply[R], error) {
+	bounded, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if kind.timeout > 0 {
+		defer time.AfterFunc(kind.timeout, cancel).Stop()
+	}
+	l.mu.Lock()
+	a := &attempt{address: l.next, cancel: cancel}
+	l.attempts[a] = true
+	req := request[Q]{ClusterID: l.clusterID, QuorumID: l.quorumID, Body: body}
+	client := l.takeClient(kind, a.address)
+	l.mu.Unlock()
+
+	resp := &reply[R]{}
+	err := quorum.Exchange(bounded, client, kind.key, req, resp)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.attempts, a)
+	l.returnClient(kind, client)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s does not answer (%w)", describeAddress(a.address), err)
+	case resp.Code == kerr.NotController.Code:
+		err = fmt.Errorf("%s does not lead the quorum", describeAddress(a.address))
+	default:
+		l.confirm(a.address, resp.Term)
+		return resp, nil
+	}
+	if ctx.Err() == nil && l.next == a.address {
+		l.moveOn(resp.Leader)
+	}
+	return nil, err
+}
+
+func describeAddress(address string) string {
+	if address == "" {
+		return "this node's controller"
+	}
+	return "the controller at " + address
+}
+
+func (l *link) confirm(address string, term uint64) {
+	if term <= l.term {
+		return
+	}
+	l.next, l.term = address, term
+	for a := range l.attempts {
+		if a.address != address {
+			a.cancel()
+		}
+	}
+}
+
+func (l *link) moveOn(leader string) {
+	if leader != "" {
+		l.next = leader
+		return
+	}
+	l.next = l.addresses[(slices.Index(l.addresses, l.next)+1)%len(l.addresses)]
+}
+
+// learn takes note of the voters as the active controller lists them.
+func (l *link) learn(voters []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.addresses = slices.Clone(l.listed)
+	for _, address := range voters {
+		if !slices.Contains(l.addresses, address) {
+			l.addresses = append(l.addresses, address)
+		}
+	}
+}
+
+func (l *link) bind(clusterID, quorumID protocol.UUID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clusterID, l.quorumID = clusterID, quorumID
+}
+
+func (l *link) takeClient(kind exchange, address string) *wire.Client {
+	var client *wire.Client
+	if kind.client != nil {
+		client = *kind.client
+	} else if n := len(l.idle); n > 0 {
+		client, l.idle = l.idle[n-1], l.idle[:n-1]
+	}
+	if client != nil && client.Address() == address {
+		return client
+	}
+	if client != nil {
+		client.Close()
+	}
+	return wire.NewClient(l.dial, address, l.clientID)
+}
+
+func (l *link) returnClient(kind exchange, client *wire.Client) {
+	switch {
+	case kind.client != nil:
+		*kind.client = client
+	case len(l.idle) < idleConnections && !l.closed:
+		l.idle = append(l.idle, client)
+	default:
+		client.Close()
+	}
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, client := range l.idle {
+		client.Close()
+	}
+	l.idle, l.closed = nil, true
+}

@@ -1,0 +1,94 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"go.etcd.io/raft/v3"
+
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// hurry stands for election ahead of Raft's timer, when it is known that no one leads: at start, and when the
+// leader's process is gone. Voters take turns by node id, so that they do not split the vote. Pre-vote makes a
+// needless attempt harmless.
+type hurry struct {
+	next     <-chan time.Time
+	attempts int
+	term     uint64 // at the last attempt
+}
+
+const (
+	hurryAttempts = 6
+	hurryTurn     = 40 * time.Millisecond
+)
+
+func (n *node) startHurry() {
+	turn := 0
+	for _, m := range n.members {
+		if m.Voter && m.NodeID < n.q.self.NodeID && m.raftID() != n.leader {
+			turn++
+		}
+	}
+	n.hurry = hurry{next: time.After(time.Duration(turn) * hurryTurn), term: n.raft.BasicStatus().GetTerm()}
+}
+
+func (n *node) campaign() {
+	status := n.raft.BasicStatus()
+	if status.Lead != raft.None || n.hurry.attempts == hurryAttempts {
+		n.hurry = hurry{}
+		return
+	}
+	// A new term shows an election under way, which may only be waiting for a disk.
+	isVoter := slices.ContainsFunc(n.members, func(m Member) bool { return m.Voter && m.is(n.q.self) })
+	if isVoter && status.GetTerm() == n.hurry.term {
+		_ = n.raft.Campaign() // it cannot fail
+	}
+	n.hurry = hurry{next: time.After(hurryTurn * 3 / 2 << n.hurry.attempts), attempts: n.hurry.attempts + 1, term: status.GetTerm()}
+}
+
+// abandon gives up on a leader that is known not to lead any more.
+func (n *node) abandon(leader uint64) {
+	if n.raft.BasicStatus().Lead == leader {
+		n.startHurry()
+		_ = n.raft.ForgetLeader() // it cannot fail
+	}
+}
+
+// connectionLost looks whether the node that a connection came from was the leader, and is dead.
+func (n *node) connectionLost(from Member) {
+	id, q := from.raftID(), n.q
+	if id != n.leader {
+		return
+	}
+	addresses := n.addresses(from)
+	q.spawn(func() {
+		if Refuses(q.ctx, q.options.Dial, addresses[0]) {
+			q.post(q.ctx, func(n *node) { n.abandon(id) })
+		}
+	})
+}
+
+// Refuses reports whether the address refuses connections, as that of a dead process on a live machine does. It
+// tries for a moment, since a dying process may close its listener after its other sockets.
+func Refuses(ctx context.Context, dial wire.Dialer, address string) bool {
+	const windowsRefused = syscall.Errno(10061)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for delay := 10 * time.Millisecond; ; delay *= 2 {
+		conn, err := dial(ctx, address)
+		if err == nil {
+			conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, windowsRefused) {
+			return true
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
