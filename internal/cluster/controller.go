@@ -113,7 +113,10 @@ func (c *Controller) Ready(ctx context.Context) error {
 
 var errClosed = errors.New("the node is stopping")
 
-// Close hands the leadership on if it can, and stops. Requests that are being served end.
+// StepDown prepares a clean stop: an active controller hands over to another voter, and waits a moment for that.
+func (c *Controller) StepDown() { c.quorum.StepDown() }
+
+// Close stops at once. Requests that are being served end.
 func (c *Controller) Close() error {
 	err := c.quorum.Close()
 	c.cancel()

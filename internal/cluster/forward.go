@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -97,12 +98,18 @@ func (m *Member) NextProducerID(ctx context.Context) (int64, error) {
 	return ids.next - 1, nil
 }
 
+// handOverSearch is time enough for an election. Past it the whole cluster is probably being stopped.
+const handOverSearch = 750 * time.Millisecond
+
 // HandOver returns once the broker leads nothing, is in no ISR, and the other brokers know. It stays fenced.
+// Without an active controller it soon fails.
 func (m *Member) HandOver(ctx context.Context) error {
 	if m.BrokerEpoch() < 0 {
 		return nil
 	}
-	if _, err := ask[nothing](ctx, m, handOverKey, m.run()); err != nil {
+	ctx, cancel := either(ctx, m.ctx)
+	defer cancel()
+	if _, _, err := call[nothing](ctx, m.link, exchange{key: handOverKey, search: handOverSearch}, m.run()); err != nil {
 		return fmt.Errorf("handing leadership over: %w", err)
 	}
 	return nil

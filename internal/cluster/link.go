@@ -49,18 +49,24 @@ type exchange struct {
 	key int16
 	// timeout bounds each attempt, if it is not zero.
 	timeout time.Duration
+	// search, if it is not zero, ends the call once attempts have failed for that long.
+	search time.Duration
 	// client holds a connection that no other kind of request may use, if it is not nil.
 	client **wire.Client
 }
 
 // call sends a request until the active controller answers it or ctx ends. It also returns that controller's term.
 func call[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (R, uint64, error) {
+	var firstFailure time.Time
 	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
 		resp, err := try[R](ctx, l, kind, body)
 		if err == nil {
 			return resp.Body, resp.Term, resp.err()
 		}
-		if !pause(ctx, delay) {
+		if firstFailure.IsZero() {
+			firstFailure = time.Now()
+		}
+		if kind.search > 0 && time.Since(firstFailure) > kind.search || !pause(ctx, delay) {
 			var none R
 			return none, 0, protocol.Errorf(kerr.RequestTimedOut, "No active controller answered in time: %v.", err)
 		}

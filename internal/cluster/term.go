@@ -112,7 +112,10 @@ func (t *term) begin() bool {
 		c.options.Logger.Info("this node is now the active controller", "term", t.Number)
 	}
 	c.terms.Inc()
-	c.active.Store(t)
+	// A term that is over may get here after its successor has.
+	for other := c.active.Load(); other == nil || other.Number < t.Number; other = c.active.Load() {
+		c.active.CompareAndSwap(other, t)
+	}
 	c.activity.notify()
 	// No broker has a connection to this controller yet, whose reset would tell of its death.
 	for b := range image.Brokers() {

@@ -172,7 +172,7 @@ func (x *change) assign(topic *kmsg.CreateTopicsRequestTopic, settings *config.V
 func (x *change) describeTopic(t *metadata.Topic, settings *config.Values) []kmsg.CreateTopicsResponseTopicConfig {
 	var configs []kmsg.CreateTopicsResponseTopicConfig
 	for _, entry := range settings.Topic(t.Config).Entries() {
-		if entry.Name == "min.insync.replicas" {
+		if entry.Name == "min.insync.replicas" { // the cluster's choice, not the controller's file's
 			entry.Value = new(strconv.Itoa(x.MinISR(t)))
 		}
 		configs = append(configs, kmsg.CreateTopicsResponseTopicConfig{

@@ -72,17 +72,38 @@ func (n *node) connectionLost(from Member) {
 	})
 }
 
+// resignIfAlone spares a leader whose followers' processes are gone the wait for its timer, and with it all whose
+// requests wait for a commit. Raft has no call to step down, so its clock is run forward to the quorum check.
+func (n *node) resignIfAlone() {
+	voters, gone := 0, 0
+	for _, m := range n.members {
+		if p := n.peers[m.raftID()]; m.Voter {
+			voters++
+			if p != nil && p.refused.Load() && time.Since(n.heard[p.id]) > 2*heartbeatTicks*n.q.options.Tick {
+				gone++
+			}
+		}
+	}
+	for i := 0; voters-gone <= voters/2 && i < 2*electionTicks && n.raft.BasicStatus().RaftState == raft.StateLeader; i++ {
+		n.raft.Tick()
+	}
+}
+
+func isRefusal(err error) bool {
+	const windowsRefused = syscall.Errno(10061)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, windowsRefused)
+}
+
 // Refuses reports whether the address refuses connections, as that of a dead process on a live machine does. It
 // tries for a moment, since a dying process may close its listener after its other sockets.
 func Refuses(ctx context.Context, dial wire.Dialer, address string) bool {
-	const windowsRefused = syscall.Errno(10061)
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	for delay := 10 * time.Millisecond; ; delay *= 2 {
 		conn, err := dial(ctx, address)
 		if err == nil {
 			conn.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, windowsRefused) {
+		} else if isRefusal(err) {
 			return true
 		}
 		select {

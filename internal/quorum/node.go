@@ -119,6 +119,9 @@ func (n *node) run() error {
 
 func (n *node) tick() {
 	n.raft.Tick()
+	if n.leader == n.id {
+		n.resignIfAlone()
+	}
 	// A learner never stands for election, and so would believe in a silent leader for good.
 	if n.leader != raft.None && n.leader != n.id && time.Since(n.heard[n.leader]) > 2*electionTicks*n.q.options.Tick {
 		_ = n.raft.ForgetLeader() // it cannot fail

@@ -240,9 +240,8 @@ func (q *Quorum) Features(ctx context.Context) map[int32]map[string]metadata.Ran
 	return features
 }
 
-// Close hands the leadership to another voter, if it can at once, and stops.
+// Close stops at once.
 func (q *Quorum) Close() error {
-	q.handOver()
 	q.mu.Lock()
 	q.closed = true
 	q.mu.Unlock()
@@ -251,7 +250,8 @@ func (q *Quorum) Close() error {
 	return q.store.close()
 }
 
-func (q *Quorum) handOver() {
+// StepDown hands the leadership, if this node has it, to another voter. It waits only a moment for that.
+func (q *Quorum) StepDown() {
 	leads := func(view *View) bool { return view.Leader != nil && view.Leader.is(q.self) }
 	if !leads(q.View()) {
 		return

@@ -42,7 +42,8 @@ type peer struct {
 	id        uint64
 	queue     chan *pb.Message
 	addresses atomic.Pointer[[]string]
-	failing   atomic.Bool
+	failing   atomic.Bool // the last attempt failed
+	refused   atomic.Bool // and found the port closed
 	stop      context.CancelFunc
 }
 
@@ -132,6 +133,7 @@ func (p *peer) run(ctx context.Context, q *Quorum) {
 			err = Exchange(attempt, client, RaftKey, letter, &struct{}{})
 		}
 		cancel()
+		p.refused.Store(isRefusal(err))
 		if p.failing.Store(err != nil); err != nil {
 			addresses := *p.addresses.Load()
 			failures++
