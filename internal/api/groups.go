@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,13 +36,14 @@ type Caller struct {
 // Groups serves the requests of groups. Each method blocks until the reply is known or its context ends,
 // and keeps none of the request's bytes, though the reply may refer to them.
 type Groups struct {
-	image   func() *metadata.Image
-	runtime *coordinator.Runtime[*group.Machine]
+	published func() *metadata.Image
+	applied   atomic.Pointer[metadata.Image]
+	runtime   *coordinator.Runtime[*group.Machine]
 }
 
 // NewGroups returns a group coordinator that leads no partition yet.
 func NewGroups(options GroupsOptions) *Groups {
-	return &Groups{image: options.Image, runtime: coordinator.New(coordinator.Options[*group.Machine]{
+	return &Groups{published: options.Image, runtime: coordinator.New(coordinator.Options[*group.Machine]{
 		Name:       "group",
 		NewMachine: func() *group.Machine { return group.New(groupSettings(options.Settings()), randomMemberSuffix) },
 		Settings: func() coordinator.Settings {
@@ -88,7 +90,9 @@ func (g *Groups) Resign(index int32) { g.runtime.Resign(index) }
 func (g *Groups) Close() { g.runtime.Close() }
 
 // Apply removes the offsets of the topics that a change of metadata has deleted. It does not block.
+// It must come before the calls of Lead that the same change causes.
 func (g *Groups) Apply(delta *metadata.Delta) {
+	g.applied.Store(delta.After)
 	deleted := map[string]protocol.UUID{}
 	for _, change := range delta.Topics {
 		if change.After == nil {
@@ -98,6 +102,16 @@ func (g *Groups) Apply(delta *metadata.Delta) {
 	if len(deleted) > 0 {
 		g.runtime.Post(func(m *group.Machine, s *coordinator.Step) { m.TopicsDeleted(s, deleted) })
 	}
+}
+
+// image is never older than the change that made this broker a coordinator, though the node publishes that
+// later. An older one could take the offsets in a topic that was made again for those of its predecessor.
+func (g *Groups) image() *metadata.Image {
+	image := g.published()
+	if applied := g.applied.Load(); applied != nil && applied.Index() > image.Index() {
+		return applied
+	}
+	return image
 }
 
 // partitionOf returns the partition that holds a group, or -1, which nobody leads, before there is any.

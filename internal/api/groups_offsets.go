@@ -124,14 +124,14 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 
 // fetchOffsets returns all of a group's offsets where asked is nil.
 func (g *Groups) fetchOffsets(ctx context.Context, version int16, groupID string, asked []kmsg.OffsetFetchRequestGroupTopic) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
-	image := g.image()
-	idOf := func(name string) protocol.UUID {
-		if topic := image.Topic(name); topic != nil {
-			return topic.ID
-		}
-		return protocol.UUID{}
-	}
 	return callGroup(ctx, g, groupID, func(m *group.Machine, _ *coordinator.Step) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+		image := g.image() // read now, so that it is no older than any commit
+		idOf := func(name string) protocol.UUID {
+			if topic := image.Topic(name); topic != nil {
+				return topic.ID
+			}
+			return protocol.UUID{}
+		}
 		if asked == nil {
 			for _, name := range m.Topics(groupID) {
 				id := idOf(name)

@@ -19,11 +19,12 @@ func (s *shard[M]) load() {
 	began := time.Now()
 	machine := s.runtime.options.NewMachine()
 	end, err := s.replay(machine)
+	s.loadTime = time.Since(began)
 	if err != nil {
 		s.runtime.reload(s, fmt.Errorf("loading: %w", err))
 		return
 	}
-	s.runtime.metrics.loadSeconds.Observe(time.Since(began).Seconds())
+	s.runtime.metrics.loadSeconds.Observe(s.loadTime.Seconds())
 
 	s.mu.Lock()
 	s.settings, s.driver, s.endOffset = s.runtime.options.Settings(), NewDriver(machine), end

@@ -97,10 +97,11 @@ func (r *Runtime[M]) replace(old, next *shard[M]) {
 }
 
 // reload drops a shard whose machine no longer matches the log, and loads another after a pause. The pause
-// grows while the fault lasts, since loading may be costly.
+// grows while the fault lasts, and with the cost of loading, so that a lasting fault cannot keep a core busy.
 func (r *Runtime[M]) reload(old *shard[M], cause error) {
 	next := r.newShard(old.index, old.partition, old.epoch)
 	next.failures.Store(old.failures.Load() + 1)
+	next.cause = cause.Error()
 	r.mu.Lock()
 	if r.shards[old.index] != old {
 		r.mu.Unlock()
@@ -110,12 +111,15 @@ func (r *Runtime[M]) reload(old *shard[M], cause error) {
 	r.mu.Unlock()
 
 	r.metrics.reloads.Inc()
-	if next.failures.Load() == 1 && !errors.Is(cause, kerr.NotLeaderForPartition) {
+	isNews := next.failures.Load() == 1 || next.cause != old.cause
+	if isNews && !errors.Is(cause, kerr.NotLeaderForPartition) {
 		r.options.Logger.Warn("a coordinator's partition failed, and will be loaded again", "partition", old.index, "error", cause)
 	}
+	repeats := min(next.failures.Load()-1, 6)
+	pause := 20*time.Millisecond<<repeats + old.loadTime*time.Duration(repeats)
 	r.spawn(func() {
 		select {
-		case <-time.After(10 * time.Millisecond << min(next.failures.Load(), 7)):
+		case <-time.After(pause):
 			next.load()
 		case <-next.retired:
 		}

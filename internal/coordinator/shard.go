@@ -19,6 +19,8 @@ type shard[M Machine] struct {
 	failures atomic.Int32 // loads and appends that have failed since the last append that did not
 	alarm    *time.Timer  // rings for the machine's next timer
 	settings Settings
+	loadTime time.Duration
+	cause    string // why the shard before this one was dropped, if it failed
 
 	postedMu sync.Mutex // apart from mu, so that posting never waits for a long event
 	posted   []func(M, *Step)
