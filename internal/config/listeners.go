@@ -145,7 +145,7 @@ func (l *loader) assignProtocols() error {
 		case plaintext:
 			return nil
 		case "":
-			return l.errorf(key, "%s has no protocol; add %[1]s:PLAINTEXT to %s", printable(name), mapKey)
+			return l.errorf(key, "%s has no protocol; add %[1]s:PLAINTEXT to %s (and a controller's listener to controller.listener.names)", printable(name), mapKey)
 		default:
 			return l.errorf(key, "%s uses %s, which cannot be honoured. Only PLAINTEXT is supported.", printable(name), kind)
 		}

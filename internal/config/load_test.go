@@ -134,6 +134,7 @@ func TestBadSettingsNameTheLineTheKeyAndTheCause(t *testing.T) {
 		"controller.quorum.voters=1@a:1,1@b:1":                "repeats the id",
 		"group.max.session.timeout.ms=1":                      "must not be below group.min.session.timeout.ms",
 		"zookeeper.connect=localhost:2181":                    "There is no ZooKeeper",
+		"replica.selector.class=com.example.Own":              "must be RackAwareReplicaSelector",
 		"host.name=127.0.0.1":                                 "Set listeners",
 		"remote.log.storage.system.enable=true":               "Tiered storage is not supported",
 		"listeners=SSL://:9093":                               "SSL uses SSL, which cannot be honoured",

@@ -61,6 +61,12 @@ var replicaPairs = bounds{"partition:broker pairs, or *", func(v value) bool {
 	return replicaPairsPattern.MatchString(v.text)
 }}
 
+// builtInSelector refuses a class of the user's own, which could not be loaded.
+var builtInSelector = bounds{"RackAwareReplicaSelector or LeaderSelector", func(v value) bool {
+	class := strings.TrimPrefix(v.text, "org.apache.kafka.common.replica.")
+	return class == "RackAwareReplicaSelector" || class == "LeaderSelector"
+}}
+
 func plainNumber(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
 
 // parse reads text as a value of s. The error never quotes a password.

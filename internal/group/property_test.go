@@ -31,9 +31,10 @@ func randomRun(t *testing.T, seed uint64) *scenario {
 		if verb == "join" && random.IntN(3) == 0 {
 			args["id"] = ""
 		}
-		if verb == "other" {
+		switch verb {
+		case "other":
 			verb = pick("failover delete-offset delete-topic delete-group")
-		} else if verb == "sleep" {
+		case "sleep":
 			name = pick("10ms 200ms 200ms 200ms 6s 40s 30h")
 		}
 		s.do(verb, name, args)
