@@ -3,7 +3,7 @@ package config
 // networkSettings concern connections, requests, quotas and replication.
 var networkSettings = []setting{
 	{name: "client.quota.callback.class", typ: typeClass, def: null, state: refused, help: helpPlugin},
-	{name: "connections.max.idle.ms", typ: typeLong, def: "600000", state: honoured,
+	{name: "connections.max.idle.ms", typ: typeLong, def: "600000", state: notYet,
 		help: "How long a connection may stay idle before it is closed."},
 	{name: "controller.quota.window.num", typ: typeInt, def: "11", valid: atLeast(1), state: notYet,
 		help: "The windows over which the rate of topic changes is measured."},
