@@ -165,11 +165,23 @@ func (s *Set) removeLog(id protocol.PartitionID, name protocol.TopicPartition) {
 
 // removeStrays deletes the logs that were deleted, or moved away, while this broker was down.
 func (s *Set) removeStrays(image *metadata.Image) {
+	// This run's registration has told the controller of the lost replicas, so they may now start again empty.
+	for _, id := range s.options.Dirs.Lost() {
+		if err := s.options.Dirs.Remove(id); err != nil {
+			s.logger.Error("cannot forget a lost replica", "error", err)
+		}
+	}
 	for _, stored := range s.options.Dirs.Stored() {
 		if described := image.TopicByID(stored.ID.TopicID); described != nil {
 			if _, isAssigned := s.assignedDir(described.Partition(stored.ID.Partition)); isAssigned {
 				continue
 			}
+		}
+		if image.Recoveries() > 0 {
+			// Recovered metadata may be older than the log, which could then be the only copy of its records.
+			s.logger.Warn("keeping a log that the recovered metadata does not place here; a new topic of its name would replace it",
+				"partition", stored.Name.String())
+			continue
 		}
 		s.removeLog(stored.ID, stored.Name)
 	}

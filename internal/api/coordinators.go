@@ -1,0 +1,73 @@
+package api
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+)
+
+// coordinatorTopics gives, for each kind of key in FindCoordinator, the topic whose leaders coordinate it.
+var coordinatorTopics = map[int8]string{0: protocol.OffsetsTopic}
+
+func (c *conn) findCoordinator(req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
+	topic, refusal := c.coordinatorTopic(req.CoordinatorType)
+	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
+		err := refusal
+		if err == nil {
+			leader := topic.Partition(coordinator.PartitionFor(key, topic.NumPartitions())).Leader
+			if b, ok := replica.DescribeBroker(c.image().Broker(leader), c.Listener()); ok {
+				return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: b.NodeID, Host: b.Host, Port: b.Port}
+			}
+			err = kerr.CoordinatorNotAvailable
+		}
+		return kmsg.FindCoordinatorResponseCoordinator{
+			Key: key, NodeID: -1, Port: -1, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
+		}
+	}
+	if req.Version >= 4 {
+		return &kmsg.FindCoordinatorResponse{Coordinators: each(req.CoordinatorKeys, find)}
+	}
+	found := find(req.CoordinatorKey)
+	return &kmsg.FindCoordinatorResponse{
+		ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,
+	}
+}
+
+// coordinatorTopic returns the internal topic for a kind of key, which it creates on first use.
+func (c *conn) coordinatorTopic(kind int8) (*metadata.Topic, error) {
+	name, ok := coordinatorTopics[kind]
+	if !ok {
+		return nil, protocol.Errorf(kerr.InvalidRequest, "This broker coordinates consumer groups only, not keys of type %d.", kind)
+	}
+	if c.image().Topic(name) == nil {
+		ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
+		defer cancel()
+		if err := c.Member.EnsureInternalTopic(ctx, name); err != nil {
+			return nil, protocol.Errorf(kerr.CoordinatorNotAvailable, "%s cannot be created yet: %v", name, err)
+		}
+	}
+	if topic := c.image().Topic(name); topic != nil {
+		return topic, nil
+	}
+	return nil, kerr.CoordinatorNotAvailable
+}
+
+// initProducerID gives an idempotent producer a new id, whatever id it had.
+func (c *conn) initProducerID(req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
+	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.InvalidRequest.Code, ProducerID: -1, ProducerEpoch: -1}
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
+	defer cancel()
+	id, err := c.Member.NextProducerID(ctx)
+	if err != nil {
+		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.CoordinatorLoadInProgress.Code, ProducerID: -1, ProducerEpoch: -1}
+	}
+	return &kmsg.InitProducerIDResponse{ProducerID: id}
+}

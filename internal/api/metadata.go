@@ -1,0 +1,190 @@
+package api
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+)
+
+// implicitChangeTimeout is how long a request waits for a change that it did not ask for, such as a topic made on
+// first use. It is short because the client's other requests wait behind it, and the client asks again.
+const implicitChangeTimeout = 2 * time.Second
+
+// The operations that a caller may perform, as bit sets. With no authorizer they are all that apply.
+const (
+	operationsNotAsked = math.MinInt32
+
+	sharedOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
+	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
+)
+
+func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	var refusals map[string]int16
+	if (req.AllowAutoTopicCreation || req.Version < 4) && c.Replicas.Settings().Bool("auto.create.topics.enable") {
+		refusals = c.autoCreate(req.Topics)
+	}
+	resp, image := kmsg.NewPtrMetadataResponse(), c.image()
+	resp.ClusterID, resp.ControllerID = new(image.PublicClusterID()), c.adminBroker(image)
+	for b := range image.Brokers() {
+		if described, ok := replica.DescribeBroker(b, c.Listener()); ok {
+			resp.Brokers = append(resp.Brokers, described)
+		}
+	}
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = clusterOperations
+	}
+	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+		for topic := range image.Topics() {
+			resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req.Version))
+		}
+	} else {
+		resp.Topics = c.describeAsked(image, req, refusals)
+	}
+	for i := range resp.Topics {
+		if resp.Topics[i].AuthorizedOperations = operationsNotAsked; req.IncludeTopicAuthorizedOperations && resp.Topics[i].Topic != nil {
+			resp.Topics[i].AuthorizedOperations = topicOperations
+		}
+	}
+	return resp
+}
+
+// adminBroker returns the broker that clients are told is the controller. Any live one takes admin requests.
+func (c *conn) adminBroker(image *metadata.Image) int32 {
+	if image.Broker(c.Node.ID).Active() {
+		return c.Node.ID
+	}
+	for b := range image.Brokers() {
+		if _, ok := replica.DescribeBroker(b, c.Listener()); ok && b.Active() {
+			return b.ID
+		}
+	}
+	return -1
+}
+
+func (c *conn) describeAsked(image *metadata.Image, req *kmsg.MetadataRequest, refusals map[string]int16) (topics []kmsg.MetadataResponseTopic) {
+	type key struct {
+		name string
+		id   protocol.UUID
+	}
+	seen := map[key]bool{}
+	for _, asked := range req.Topics {
+		var topic *metadata.Topic
+		var k key
+		var missing kmsg.MetadataResponseTopic
+		switch id := protocol.UUID(asked.TopicID); {
+		case req.Version < 12 && (asked.Topic == nil || !id.IsZero()):
+			k, missing = key{id: id}, kmsg.MetadataResponseTopic{Topic: new(""), TopicID: id, ErrorCode: kerr.InvalidRequest.Code}
+		case asked.Topic == nil || !id.IsZero():
+			k, topic = key{id: id}, image.TopicByID(id)
+			missing = kmsg.MetadataResponseTopic{TopicID: id, ErrorCode: kerr.UnknownTopicID.Code}
+		default:
+			k, topic = key{name: *asked.Topic}, image.Topic(*asked.Topic)
+			missing = kmsg.MetadataResponseTopic{
+				Topic: asked.Topic, IsInternal: protocol.IsInternalTopic(k.name), ErrorCode: missingTopicCode(k.name),
+			}
+			if code, ok := refusals[k.name]; ok {
+				missing.ErrorCode = code
+			}
+		}
+		if seen[k] {
+			continue
+		}
+		if seen[k] = true; topic == nil {
+			topics = append(topics, missing)
+		} else {
+			topics = append(topics, c.describeTopic(image, topic, req.Version))
+		}
+	}
+	return topics
+}
+
+func missingTopicCode(name string) int16 {
+	if controller.CheckTopicName(name) != nil {
+		return kerr.InvalidTopicException.Code
+	}
+	return kerr.UnknownTopicOrPartition.Code
+}
+
+func (c *conn) describeTopic(image *metadata.Image, topic *metadata.Topic, version int16) kmsg.MetadataResponseTopic {
+	described := kmsg.MetadataResponseTopic{
+		Topic: &topic.Name, TopicID: topic.ID, IsInternal: protocol.IsInternalTopic(topic.Name),
+		Partitions: make([]kmsg.MetadataResponseTopicPartition, 0, topic.NumPartitions()),
+	}
+	for index, p := range topic.Partitions() {
+		partition := kmsg.MetadataResponseTopicPartition{
+			Partition: index, Leader: c.reachableLeader(image, p), LeaderEpoch: p.LeaderEpoch,
+			Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: image.OfflineReplicas(p),
+		}
+		switch {
+		case partition.Leader != p.Leader && version >= 6:
+			partition.ErrorCode = kerr.ListenerNotFound.Code
+		case partition.Leader == metadata.NoLeader:
+			partition.ErrorCode = kerr.LeaderNotAvailable.Code
+		}
+		if version == 0 && len(partition.OfflineReplicas) > 0 {
+			// Clients of version 0 fail on a replica that is not in the list of brokers.
+			partition.Replicas = slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(partition.OfflineReplicas, id) })
+			if partition.ErrorCode == 0 {
+				partition.ErrorCode = kerr.ReplicaNotAvailable.Code
+			}
+		}
+		described.Partitions = append(described.Partitions, partition)
+	}
+	return described
+}
+
+// reachableLeader returns the partition's leader, or NoLeader if the clients of this listener cannot reach it.
+func (c *conn) reachableLeader(image *metadata.Image, p *metadata.Partition) int32 {
+	if _, ok := replica.DescribeBroker(image.Broker(p.Leader), c.Listener()); !ok {
+		return metadata.NoLeader
+	}
+	return p.Leader
+}
+
+// autoCreate makes the named topics that do not exist, and returns the error codes of those that it cannot.
+func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
+	var missing []string
+	for _, topic := range asked {
+		if topic.Topic != nil && topic.TopicID == (protocol.UUID{}) && c.image().Topic(*topic.Topic) == nil {
+			missing = append(missing, *topic.Topic)
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
+	defer cancel()
+	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: int32(implicitChangeTimeout.Milliseconds())}
+	slices.Sort(missing)
+	for _, name := range slices.Compact(missing) {
+		if protocol.IsInternalTopic(name) {
+			_ = c.Member.EnsureInternalTopic(ctx, name) // on failure the topic is reported as unknown
+		} else if controller.CheckTopicName(name) == nil {
+			create.Topics = append(create.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
+		}
+	}
+	if len(create.Topics) == 0 {
+		return nil
+	}
+	c.fillTopicDefaults(create)
+	refusals := map[string]int16{}
+	for _, topic := range c.forwardWithin(ctx, create).(*kmsg.CreateTopicsResponse).Topics {
+		switch topic.ErrorCode {
+		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code:
+		default:
+			refusals[topic.Topic] = topic.ErrorCode
+		}
+	}
+	return refusals
+}

@@ -1,0 +1,181 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// produceCall is one Produce from its decoding to its reply. It is pooled: a steady stream of them allocates nothing.
+type produceCall struct {
+	request  produceRequest
+	response kmsg.ProduceResponse
+	results  []kmsg.ProduceResponseTopicPartition // the response's topics hold slices of this
+
+	// uncommitted are the batches that the reply must wait for.
+	uncommitted []uncommittedBatch
+	outstanding atomic.Int32
+	deferred    *wire.Deferred
+}
+
+type uncommittedBatch struct {
+	partition *replica.Partition
+	produced  replica.Produced
+	result    *kmsg.ProduceResponseTopicPartition
+}
+
+var produceCalls = sync.Pool{New: func() any { return new(produceCall) }}
+
+// serveProduce appends on the connection's goroutine. If the reply has to wait, the connection goes on meanwhile.
+func (c *conn) serveProduce(call *wire.Call) error {
+	p := produceCalls.Get().(*produceCall)
+	if err := p.request.decode(call.Version, call.Body); err != nil {
+		return err
+	}
+	now := time.Now()
+	failure := c.appendAll(p, now)
+	p.request.forget()
+	if len(p.uncommitted) > 0 {
+		p.deferred = call.Defer()
+		p.replyOnCommit(now.Add(time.Duration(p.request.timeoutMs) * time.Millisecond))
+		return nil
+	}
+	defer p.release()
+	switch {
+	case p.request.acks != 0:
+		return call.Reply(&p.response)
+	case failure != nil:
+		// With no reply to carry the error, this is what makes the producer refresh its metadata.
+		return fmt.Errorf("a produce with acks=0 failed: %w", failure)
+	}
+	return nil
+}
+
+// appendAll fills in the response, and returns the last partition's error, if any had one.
+func (c *conn) appendAll(p *produceCall, now time.Time) (failure error) {
+	req, image := &p.request, c.Replicas.Image()
+	p.response = kmsg.ProduceResponse{Version: req.version, Topics: p.response.Topics[:0]}
+	p.results = slices.Grow(p.results[:0], len(req.partitions))[:len(req.partitions)]
+	next := 0
+	for _, asked := range req.topics {
+		topic, name, refusal := produceTarget(image, req, asked)
+		first := next
+		for ; next < first+asked.partitions; next++ {
+			result := &p.results[next]
+			*result = kmsg.NewProduceResponseTopicPartition()
+			result.Partition, result.BaseOffset = req.partitions[next].index, -1
+			err := refusal
+			if err == nil {
+				err = c.appendOne(p, topic, next, now)
+			}
+			if err != nil {
+				failure = err
+				c.describeFailure(p, topic, result, err)
+			}
+		}
+		p.response.Topics = append(p.response.Topics,
+			kmsg.ProduceResponseTopic{Topic: name, TopicID: asked.id, Partitions: p.results[first:next]})
+	}
+	return failure
+}
+
+// produceTarget finds a topic, or why nothing may be written to it.
+func produceTarget(image *metadata.Image, req *produceRequest, asked producedTopic) (topic *metadata.Topic, name string, err error) {
+	if req.version >= 13 {
+		topic = image.TopicByID(asked.id)
+	} else {
+		topic = image.Topic(kbin.UnsafeString(asked.name))
+	}
+	switch {
+	case topic == nil && req.version >= 13:
+		return nil, "", kerr.UnknownTopicID
+	case topic == nil:
+		return nil, string(asked.name), kerr.UnknownTopicOrPartition
+	case req.acks < replica.AcksAll || req.acks > 1:
+		err = kerr.InvalidRequiredAcks
+	case protocol.IsInternalTopic(topic.Name):
+		err = protocol.Errorf(kerr.InvalidTopicException, "Only its coordinator writes to the internal topic %s.", topic.Name)
+	}
+	return topic, topic.Name, err
+}
+
+func (c *conn) appendOne(p *produceCall, topic *metadata.Topic, i int, now time.Time) error {
+	req, result := &p.request, &p.results[i]
+	partition, err := c.Replicas.Find(topic, result.Partition)
+	if err != nil {
+		return err
+	}
+	produced, err := partition.Produce(replica.Produce{Records: req.partitions[i].records, Version: req.version, Acks: req.acks}, now)
+	result.LogStartOffset = partition.Log().StartOffset()
+	if err != nil {
+		return err
+	}
+	result.BaseOffset, result.LogAppendTime = produced.FirstOffset, produced.AppendTimeMs
+	if req.acks == replica.AcksAll && !produced.Committed {
+		p.uncommitted = append(p.uncommitted, uncommittedBatch{partition: partition, produced: produced, result: result})
+	}
+	return nil
+}
+
+func (c *conn) describeFailure(p *produceCall, topic *metadata.Topic, result *kmsg.ProduceResponseTopicPartition, err error) {
+	if p.request.version <= 3 && errors.Is(err, kerr.KafkaStorageError) {
+		err = kerr.NotLeaderForPartition // the nearest retriable error that such a client knows
+	}
+	result.ErrorCode, result.ErrorMessage = protocol.Code(err), protocol.Message(err)
+	if faults, ok := errors.AsType[*batch.RecordErrors](err); ok {
+		for _, fault := range faults.Records {
+			result.ErrorRecords = append(result.ErrorRecords,
+				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: fault.Index, ErrorMessage: &fault.Message})
+		}
+	}
+	if p.request.version < 10 {
+		return
+	}
+	leader := &result.CurrentLeader
+	leader.LeaderID, leader.LeaderEpoch = replica.LeaderHint(err, topic, result.Partition)
+	if slices.ContainsFunc(p.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.LeaderID }) {
+		return
+	}
+	if broker, ok := replica.DescribeBroker(c.image().Broker(leader.LeaderID), c.Listener()); ok {
+		p.response.Brokers = append(p.response.Brokers, kmsg.ProduceResponseBroker(broker))
+	}
+}
+
+// replyOnCommit hands the call over to whoever settles its last batch.
+func (p *produceCall) replyOnCommit(deadline time.Time) {
+	p.outstanding.Store(int32(len(p.uncommitted)) + 1)
+	for _, b := range p.uncommitted {
+		result := b.result
+		b.partition.AwaitCommit(b.produced.EndOffset, b.produced.LeaderEpoch, deadline, func(err error) {
+			result.ErrorCode = protocol.Code(err)
+			p.settleOne()
+		})
+	}
+	p.settleOne()
+}
+
+func (p *produceCall) settleOne() {
+	if p.outstanding.Add(-1) == 0 {
+		p.deferred.Reply(&p.response)
+		p.release()
+	}
+}
+
+func (p *produceCall) release() {
+	clear(p.uncommitted)
+	p.uncommitted, p.deferred = p.uncommitted[:0], nil
+	produceCalls.Put(p)
+}

@@ -1,0 +1,122 @@
+// Package api turns Kafka's requests into calls on the parts of a node. table.go lists every request that is served.
+package api
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/logdirs"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// defaultBudgetBytes bounds the large frames in memory where queued.max.request.bytes sets no bound.
+const defaultBudgetBytes = 64 << 20
+
+// Parts are the parts of a node that requests reach. Those of a role that it lacks are nil.
+type Parts struct {
+	Node   *config.Node
+	Logger *slog.Logger
+
+	Member   *cluster.Member
+	Replicas *replica.Set
+	DataDirs []*logdirs.Dir
+	Groups   *Groups
+
+	Controller *cluster.Controller
+}
+
+// Service answers the requests of one role's listeners.
+type Service struct {
+	Parts
+	role   Role
+	routes map[int16]*route
+	listed []kmsg.ApiVersionsResponseApiKey
+}
+
+// route is a row of the table, as one service runs it.
+type route struct {
+	endpoint
+	wire     wire.Route
+	requests prometheus.Counter
+}
+
+// NewService returns the service for the listeners of one role.
+func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service {
+	s := &Service{Parts: parts, role: role, routes: map[int16]*route{}}
+	settings := parts.Node.Resolve(nil, nil)
+	budgetBytes := settings.Int64("queued.max.request.bytes")
+	if budgetBytes <= 0 {
+		budgetBytes = defaultBudgetBytes
+	}
+	// Produce has a budget to itself, so that a flood of records cannot hold up the fetches that commit them.
+	produceBudget, otherBudget := wire.NewBudget(budgetBytes), wire.NewBudget(budgetBytes)
+	requests := promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "klamm_requests_total", Help: "Requests received.", ConstLabels: prometheus.Labels{"role": role.String()},
+	}, []string{"api"})
+
+	for _, e := range endpoints(role) {
+		r := &route{endpoint: e, requests: requests.WithLabelValues(e.name())}
+		r.wire = wire.Route{MaxFrameBytes: e.maxFrameBytes, Budget: otherBudget}
+		if e.key == kmsg.Produce {
+			r.wire = wire.Route{MaxFrameBytes: settings.Int("socket.request.max.bytes"), Budget: produceBudget, Pipelined: true}
+		} else if e.key < wire.FirstPrivateKey {
+			r.wire.MaxFrameBytes = min(e.maxFrameBytes, settings.Int("socket.request.max.bytes"))
+		}
+		s.routes[e.key.Int16()] = r
+		if e.key < wire.FirstPrivateKey {
+			s.listed = append(s.listed,
+				kmsg.ApiVersionsResponseApiKey{ApiKey: e.key.Int16(), MinVersion: e.minVersion, MaxVersion: e.maxVersion})
+		}
+	}
+	return s
+}
+
+func (s *Service) image() *metadata.Image {
+	if s.role == ControllerRole {
+		return s.Controller.Image()
+	}
+	return s.Replicas.Image()
+}
+
+// Accept returns the handler for a new connection.
+func (s *Service) Accept(c *wire.Conn) wire.Handler {
+	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())
+	return &conn{Service: s, Conn: c, host: host}
+}
+
+// conn is one connection's state. Only its own goroutine touches it.
+type conn struct {
+	*Service
+	*wire.Conn
+	host     string // the address of the peer, without its port
+	clientID string // of the request being served
+}
+
+func (c *conn) Route(key int16) (wire.Route, bool) {
+	if r := c.routes[key]; r != nil {
+		return r.wire, true
+	}
+	return wire.Route{}, false
+}
+
+func (c *conn) Serve(call *wire.Call) error {
+	r := c.routes[call.Key]
+	r.requests.Inc()
+	if call.Version < r.minVersion || call.Version > r.maxVersion {
+		if r.key == kmsg.ApiVersions {
+			return call.Reply(unsupportedAPIVersions(&r.endpoint))
+		}
+		return fmt.Errorf("%s is served from version %d to %d, not at %d", r.name(), r.minVersion, r.maxVersion, call.Version)
+	}
+	c.clientID = call.ClientID
+	return r.serve(c, call)
+}

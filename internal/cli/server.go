@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/node"
+)
+
+func serverCommand() *cobra.Command {
+	var overrides []string
+	command := &cobra.Command{
+		Use:   "server [FILE]",
+		Short: "Run a node: a broker, a controller, or both",
+		Long: `Run a node until it is sent SIGTERM or Ctrl-C.
+
+FILE is a Kafka server.properties. Without one, the node is a cluster of one on localhost:9092, with its
+data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --override over both.`,
+		Example: `  klamm server
+  klamm server server.properties --override num.partitions=6`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			sources := config.Sources{Environ: os.Environ(), Overrides: overrides}
+			if len(args) == 1 {
+				sources.File = args[0]
+			}
+			return runServer(command, sources)
+		},
+	}
+	command.Flags().StringArrayVar(&overrides, "override", nil, "a setting, as `key=value`; may be repeated")
+	return command
+}
+
+func runServer(command *cobra.Command, sources config.Sources) error {
+	settings, err := config.Load(sources)
+	if err != nil {
+		return err
+	}
+	n, err := node.Start(node.Options{Config: settings, Logger: slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))})
+	if err != nil {
+		return err
+	}
+	ctx := command.Context()
+	if n.Ready(ctx) == nil {
+		announce(command.OutOrStdout(), settings, n)
+		select {
+		case <-ctx.Done():
+		case <-n.Done():
+		}
+	}
+	return n.Stop()
+}
+
+func announce(out io.Writer, settings *config.Node, n *node.Node) {
+	var text strings.Builder
+	fmt.Fprintf(&text, "Klamm node %d is ready.\n", settings.ID)
+	for _, listener := range n.Listeners() {
+		fmt.Fprintf(&text, "  listening:  %s\n", listener)
+	}
+	for _, path := range n.DataPaths() {
+		fmt.Fprintf(&text, "  data:       %s\n", path)
+	}
+	if settings.IsBroker {
+		fmt.Fprintf(&text, "  durability: %s\n", n.Durability())
+	}
+	fmt.Fprint(out, text.String())
+}

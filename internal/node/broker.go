@@ -1,0 +1,161 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/klamm-io/klamm/internal/api"
+	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/logdirs"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// broker is the parts of the broker role.
+type broker struct {
+	logger   *slog.Logger
+	member   *cluster.Member
+	replicas *replica.Set
+	groups   *api.Groups
+	server   *wire.Server
+
+	// hasApplied is set once the logs have been used under this run's registration.
+	hasApplied atomic.Bool
+	// cleanEpoch is the broker epoch that a clean stop vouches for.
+	cleanEpoch int64
+}
+
+func (n *Node) startBroker() (err error) {
+	b := &broker{logger: n.logger, cleanEpoch: n.dirs.CleanBrokerEpoch()}
+	b.replicas = replica.NewSet(replica.Options{
+		Node: n.config, Dirs: n.dirs, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+		OnLead: b.lead, OnResign: b.resign,
+	})
+	b.groups = api.NewGroups(api.GroupsOptions{Image: b.replicas.Image, Settings: b.replicas.Settings, Logger: n.logger, Metrics: n.metrics})
+
+	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
+		return !slices.ContainsFunc(n.config.LogDirs, func(path string) bool { return samePath(path, dir.Path()) })
+	})
+	if b.member, err = cluster.Join(n.memberOptions(b, dataDirs)); err != nil {
+		b.groups.Close()
+		return err
+	}
+	b.replicas.Connect(b.member)
+	service := api.NewService(api.BrokerRole, api.Parts{
+		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
+	}, n.metrics)
+	b.server = wire.NewServer(service.Accept, n.logger)
+	n.broker = b
+	n.running.Go(func() {
+		for {
+			select {
+			case dir := <-n.failedDirs:
+				b.member.ReportFailedDir(dir)
+			case <-n.ctx.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberOptions {
+	options := cluster.MemberOptions{
+		Node: n.config, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
+		CleanBrokerEpoch: n.dirs.CleanBrokerEpoch(), Lost: n.dirs.Lost(),
+		Dial: n.dial, Local: b, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
+	}
+	if n.config.IsController {
+		options.LocalController = new(n.ControllerAddress())
+	}
+	for _, dir := range dataDirs {
+		if dir.Err() == nil {
+			options.Dirs = append(options.Dirs, dir.ID())
+		} else {
+			options.FailedDirs = true
+		}
+	}
+	for _, l := range n.listeners {
+		if a := l.advertised; !a.Controller {
+			options.Endpoints = append(options.Endpoints, metadata.Endpoint{Listener: a.Name, Protocol: a.Protocol, Host: a.Host, Port: int32(a.Port)})
+		}
+	}
+	return options
+}
+
+// Apply passes a change of the metadata to the parts that act on it.
+func (b *broker) Apply(delta *metadata.Delta) {
+	b.hasApplied.Store(true)
+	b.replicas.Apply(delta)
+	b.groups.Apply(delta)
+}
+
+// LogEnd reports on a replica for the controller.
+func (b *broker) LogEnd(id protocol.PartitionID) (lastEpoch int32, endOffset int64, ok bool) {
+	return b.replicas.LogEnd(id)
+}
+
+func (b *broker) lead(p *replica.Partition, leaderEpoch int32) {
+	if p.Name().Topic == protocol.OffsetsTopic {
+		b.groups.Lead(p.Name().Partition, p, leaderEpoch)
+	}
+}
+
+func (b *broker) resign(p *replica.Partition) {
+	if p.Name().Topic == protocol.OffsetsTopic {
+		b.groups.Resign(p.Name().Partition)
+	}
+}
+
+// serve starts taking requests. Until then, connections wait in the listeners' backlogs.
+func (b *broker) serve(listeners []boundListener) {
+	for _, l := range listeners {
+		if !l.advertised.Controller {
+			b.server.Listen(l.advertised.Name, l.socket)
+		}
+	}
+}
+
+func (b *broker) handOver(ctx context.Context) {
+	if !b.hasApplied.Load() || !b.replicas.Settings().Bool("controlled.shutdown.enable") {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	if err := b.member.HandOver(ctx); err != nil {
+		b.logger.Warn("stopping without handing over leadership", "cause", err)
+	}
+}
+
+// stop closes the port before the control connection: the controller takes the two together for a dead broker.
+func (b *broker) stop(listeners []boundListener) error {
+	b.server.Close()
+	for _, l := range listeners {
+		if !l.advertised.Controller {
+			l.socket.Close()
+		}
+	}
+	err := b.member.Close()
+	b.groups.Close()
+	b.replicas.Close()
+	// A run that never got to use the logs leaves them as clean, or as unclean, as it found them.
+	if b.hasApplied.Load() {
+		b.cleanEpoch = b.member.BrokerEpoch()
+	}
+	return err
+}
+
+// Durability says, for a person, what an acks=all reply means on a topic that does not choose for itself.
+func (n *Node) Durability() string {
+	settings := n.broker.replicas.Settings()
+	if settings.Int64("log.flush.interval.messages") <= 1 {
+		return "acks=all waits until every in-sync replica has synced the records to disk"
+	}
+	return fmt.Sprintf("acks=all waits until every in-sync replica has written the records; disks are synced every %v",
+		settings.Duration("log.flush.interval.ms"))
+}
