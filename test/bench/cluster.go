@@ -1,0 +1,180 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// cluster is the processes of one broker program.
+type cluster struct {
+	*rig.Processes
+	name   string
+	topics int // how many it has made
+}
+
+func startCluster(ctx context.Context, program rig.Program, dir string, nodes int) (*cluster, error) {
+	// A finished round's files go at once, so that writing them back does not slow the next.
+	properties := map[string]string{"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0"}
+	processes, err := rig.NewProcesses(program, dir, rig.Combined(nodes, properties))
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster{Processes: processes, name: program.Name}
+	if err := c.Start(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func ask[Response kmsg.Response](ctx context.Context, address string, req kmsg.Request) (none Response, err error) {
+	client := wire.NewClient(wire.DialTCP, address, "bench")
+	defer client.Close()
+	resp, err := client.Request(ctx, req)
+	if err != nil {
+		return none, err
+	}
+	return resp.(Response), nil
+}
+
+// retry calls try until it succeeds, for a minute at most.
+func retry(ctx context.Context, try func(ctx context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		err := try(ctx)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// topic is a topic on a cluster.
+type topic struct {
+	*cluster
+	name    string
+	leaders []string // the address of each partition's
+}
+
+// createTopic returns once every partition has committed one record, which means that its followers are fetching.
+func (c *cluster) createTopic(ctx context.Context, partitions int, config map[string]string) (*topic, error) {
+	c.topics++
+	t := &topic{cluster: c, name: fmt.Sprintf("bench-%04d", c.topics)}
+	req := rig.Topic{Name: t.name, Partitions: int32(partitions), Factor: int16(len(c.Nodes)), Config: config}.CreateRequest()
+	err := retry(ctx, func(ctx context.Context) error {
+		resp, err := ask[*kmsg.CreateTopicsResponse](ctx, c.Node(1).Address, req)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+	})
+	for p := 0; p < partitions && err == nil; p++ {
+		err = retry(ctx, func(ctx context.Context) error { return t.writeOne(ctx, c.Node(1), int32(p)) })
+	}
+	return t, err
+}
+
+func (t *topic) describe(ctx context.Context, via *rig.Process) ([]kmsg.MetadataResponseTopicPartition, error) {
+	resp, err := ask[*kmsg.MetadataResponse](ctx, via.Address, &kmsg.MetadataRequest{Version: 9, Topics: []kmsg.MetadataRequestTopic{{Topic: &t.name}}})
+	if err != nil {
+		return nil, err
+	}
+	return resp.Topics[0].Partitions, kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+}
+
+// findLeaders asks one node who leads.
+func (t *topic) findLeaders(ctx context.Context, via *rig.Process) error {
+	partitions, err := t.describe(ctx, via)
+	t.leaders = make([]string, len(partitions))
+	for _, p := range partitions {
+		if p.Leader < 0 {
+			return kerr.LeaderNotAvailable
+		}
+		t.leaders[p.Partition] = t.Node(int(p.Leader)).Address
+	}
+	return err
+}
+
+func (t *topic) writeOne(ctx context.Context, via *rig.Process, partition int32) error {
+	if err := t.findLeaders(ctx, via); err != nil {
+		return err
+	}
+	resp, err := ask[*kmsg.ProduceResponse](ctx, t.leaders[partition], rig.ProduceRequest(t.name, partition, -1, encodeBatch(workload{records: 1, valueBytes: 1})))
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+}
+
+func (t *topic) delete(ctx context.Context) error {
+	resp, err := ask[*kmsg.DeleteTopicsResponse](ctx, t.Node(1).Address, &kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{t.name}, TimeoutMillis: 30_000})
+	if err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
+}
+
+// quorum returns the active controller and its epoch.
+func (c *cluster) quorum(ctx context.Context) (leader int, epoch int32, err error) {
+	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
+	}}
+	err = retry(ctx, func(ctx context.Context) error {
+		resp, err := ask[*kmsg.DescribeQuorumResponse](ctx, c.Node(1).Address, req)
+		if err != nil || len(resp.Topics) == 0 {
+			return errors.Join(err, errors.New("the quorum is not described"))
+		}
+		p := resp.Topics[0].Partitions[0]
+		leader, epoch = int(p.LeaderID), p.LeaderEpoch
+		return kerr.ErrorForCode(p.ErrorCode)
+	})
+	return leader, epoch, err
+}
+
+// elections returns a sum that rises with every election of a controller, or of a leader of this topic.
+func (t *topic) elections(ctx context.Context) (int, error) {
+	_, sum, quorumErr := t.quorum(ctx)
+	partitions, err := t.describe(ctx, t.Node(1))
+	for _, p := range partitions {
+		sum += p.LeaderEpoch
+	}
+	return int(sum), errors.Join(quorumErr, err)
+}
+
+// cpu returns the processor time that the brokers have used.
+func (c *cluster) cpu() (total time.Duration) {
+	const tick = 10 * time.Millisecond
+	for _, p := range c.Nodes {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+		if fields := strings.Fields(string(stat)); len(fields) > 14 {
+			user, _ := strconv.Atoi(fields[13])
+			system, _ := strconv.Atoi(fields[14])
+			total += time.Duration(user+system) * tick
+		}
+	}
+	return total
+}
+
+// peakMiB returns the most memory that any one broker has had resident since it started.
+func (c *cluster) peakMiB() (peak int) {
+	for _, p := range c.Nodes {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+		if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
+			kiB, _ := strconv.Atoi(strings.Fields(rest)[0])
+			peak = max(peak, kiB>>10)
+		}
+	}
+	return peak
+}
