@@ -91,8 +91,8 @@ func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberO
 // Apply passes a change of the metadata to the parts that act on it.
 func (b *broker) Apply(delta *metadata.Delta) {
 	b.hasApplied.Store(true)
+	b.groups.Apply(delta) // first, so that a coordinator that this delta starts does not act on an old deletion
 	b.replicas.Apply(delta)
-	b.groups.Apply(delta)
 }
 
 // LogEnd reports on a replica for the controller.

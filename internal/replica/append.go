@@ -67,12 +67,9 @@ func (p *Partition) notEnoughReplicas() error {
 		"The in-sync replicas of %s are fewer than min.insync.replicas, or span fewer racks than min.insync.racks.", p.name)
 }
 
-// AppendInternal appends a coordinator's batch, as the leader of leaderEpoch.
+// AppendInternal appends a coordinator's batch, as the leader of leaderEpoch. The coordinator bounds its size.
 func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset int64, err error) {
 	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
-		if limit := p.topic.settings.Load().rules.MaxBytes; len(b) > limit {
-			return protocol.Errorf(kerr.MessageTooLarge, "A batch of %d bytes is over max.message.bytes of %s, %d.", len(b), p.name.Topic, limit)
-		}
 		_, err := p.log.AppendInternal(b, leaderEpoch, now)
 		return err
 	})

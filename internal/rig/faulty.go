@@ -76,19 +76,18 @@ func (c *Faulty) Wipe(id int) {
 	delete(c.disks, id)
 }
 
-// PowerCut kills nodes, and leaves on their disks what was synced, and a seeded part of the rest. Nothing that a
-// node writes while it dies survives, so stop the load first: it might be acknowledged.
+// PowerCut kills nodes, and leaves on their disks what was synced, and a seeded part of the rest.
 func (c *Faulty) PowerCut(seed uint64, ids ...int) {
-	c.mu.Lock()
 	for _, id := range ids {
-		c.disks[id] = c.disks[id].Crash(seed + uint64(id))
+		c.Disk(id).SetFault(func(vfs.Op, string) error { return errors.New("the power is off") })
 	}
-	c.mu.Unlock()
-	var dying sync.WaitGroup
 	for _, id := range ids {
-		dying.Go(func() { c.Kill(id) })
+		c.Kill(id)
+		crashed := c.Disk(id).Crash(seed + uint64(id))
+		c.mu.Lock()
+		c.disks[id] = crashed
+		c.mu.Unlock()
 	}
-	dying.Wait()
 }
 
 // Cut keeps the followers from reaching a leader's broker port. They stay in touch with the controllers.
