@@ -36,8 +36,13 @@ func Klamm(binary string) Program {
 
 // BuildKlamm builds the klamm command into dir, and returns its path.
 func BuildKlamm(dir string) (string, error) {
-	binary := filepath.Join(dir, "klamm.exe") // Windows needs the suffix, and the others do not mind it
-	if out, err := exec.Command("go", "build", "-o", binary, "github.com/klamm-io/klamm/cmd/klamm").CombinedOutput(); err != nil {
+	// It is built in its own module, with the versions that users get, whichever module the test is in.
+	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/klamm-io/klamm").Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the klamm module: %w", err)
+	}
+	binary := filepath.Join(dir, "klamm")
+	if out, err := exec.Command("go", "build", "-C", strings.TrimSpace(string(module)), "-o", binary, "./cmd/klamm").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building klamm: %w\n%s", err, out)
 	}
 	return binary, nil
