@@ -124,7 +124,8 @@ func (s *scratch) appendSnappyBlock(block []byte, limitBytes int) error {
 		return errOverLimit
 	}
 	s.expanded = slices.Grow(s.expanded, size)[:start+size]
-	_, err = snappy.Decode(s.expanded[start:start+size:start+size], block)
+	// The lenient decoder also takes S2, which other clients cannot read.
+	_, err = snappy.DecodeStrict(s.expanded[start:start+size:start+size], block)
 	return err
 }
 
