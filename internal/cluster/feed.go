@@ -48,7 +48,7 @@ func (m *Member) apply(image *metadata.Image) {
 	hasNews := m.noteLogEnds(delta)
 	m.image.Store(image)
 	m.applied.notify()
-	if hasNews || delta.Before.Index() == 0 {
+	if self := image.Broker(m.options.Node.ID); hasNews || delta.BrokersChanged && self != nil && self.Fenced {
 		nudge(m.beatNow)
 	}
 }

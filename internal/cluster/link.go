@@ -34,14 +34,24 @@ type link struct {
 	term                uint64   // the highest in which a controller has answered
 	attempts            map[*attempt]bool
 	idle                []*wire.Client
-	closed              bool
+	// troubled says that an attempt has met silence since the last answer. Other connections may hang too.
+	troubled bool
+	closed   bool
 }
 
 // attempt is a request under way. It is given up when a later controller is found elsewhere, since the one it
 // went to may be cut off and never answer.
 type attempt struct {
+	key     int16
 	address string
 	cancel  context.CancelFunc
+	// superseded says that the link ended it, so its failure says nothing about the address.
+	superseded bool
+}
+
+func (a *attempt) supersede() {
+	a.superseded = true
+	a.cancel()
 }
 
 // exchange describes a kind of request.
@@ -81,7 +91,7 @@ func try[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (*reply[
 		defer time.AfterFunc(kind.timeout, cancel).Stop()
 	}
 	l.mu.Lock()
-	a := &attempt{address: l.next, cancel: cancel}
+	a := &attempt{key: kind.key, address: l.next, cancel: cancel}
 	l.attempts[a] = true
 	req := request[Q]{ClusterID: l.clusterID, QuorumID: l.quorumID, Body: body}
 	client := l.takeClient(kind, a.address)
@@ -94,16 +104,19 @@ func try[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (*reply[
 	defer l.mu.Unlock()
 	delete(l.attempts, a)
 	l.returnClient(kind, client)
+	abandoned := ctx.Err() != nil || a.superseded
 	switch {
 	case err != nil:
+		l.troubled = l.troubled || !abandoned && bounded.Err() != nil
 		err = fmt.Errorf("%s does not answer (%w)", describeAddress(a.address), err)
 	case resp.Code == kerr.NotController.Code:
 		err = fmt.Errorf("%s does not lead the quorum", describeAddress(a.address))
 	default:
 		l.confirm(a.address, resp.Term)
+		l.dropSuspectConnections()
 		return resp, nil
 	}
-	if ctx.Err() == nil && l.next == a.address {
+	if !abandoned && l.next == a.address {
 		l.moveOn(resp.Leader)
 	}
 	return nil, err
@@ -123,9 +136,31 @@ func (l *link) confirm(address string, term uint64) {
 	l.next, l.term = address, term
 	for a := range l.attempts {
 		if a.address != address {
-			a.cancel()
+			a.supersede()
 		}
 	}
+}
+
+// dropSuspectConnections follows a cut that has healed. A connection that lived through it may take far longer to
+// notice, or never, and the broker would serve from a stale image meanwhile.
+func (l *link) dropSuspectConnections() {
+	if !l.troubled {
+		return
+	}
+	l.troubled = false
+	l.closeIdle()
+	for a := range l.attempts {
+		if a.key == feedKey {
+			a.supersede()
+		}
+	}
+}
+
+func (l *link) closeIdle() {
+	for _, client := range l.idle {
+		client.Close()
+	}
+	l.idle = nil
 }
 
 func (l *link) moveOn(leader string) {
@@ -184,8 +219,6 @@ func (l *link) returnClient(kind exchange, client *wire.Client) {
 func (l *link) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, client := range l.idle {
-		client.Close()
-	}
-	l.idle, l.closed = nil, true
+	l.closeIdle()
+	l.closed = true
 }

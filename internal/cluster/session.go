@@ -96,7 +96,7 @@ func (m *Member) beat() error {
 	var reportedTerm, lastTerm uint64
 	for {
 		beat := controller.Heartbeat{BrokerID: m.options.Node.ID, BrokerEpoch: m.BrokerEpoch()}
-		if b := m.Image().Broker(beat.BrokerID); b != nil {
+		if b := m.Image().Broker(beat.BrokerID); b != nil && b.Fenced {
 			beat.AppliedEpoch = b.Epoch
 		}
 		m.mu.Lock()

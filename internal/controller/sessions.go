@@ -26,7 +26,7 @@ type session struct {
 	expires time.Time
 	heard   time.Time // zero until the first heartbeat of this term
 	dead    bool      // its port refuses connections
-	// caughtUp says that it has applied its own registration.
+	// caughtUp says that it has applied its own registration, and its fencing.
 	caughtUp   bool
 	failedDirs []protocol.UUID
 	logEnds    map[protocol.PartitionID]LogEnd
@@ -39,7 +39,8 @@ func (s *session) alive(now time.Time) bool { return !s.dead && now.Before(s.exp
 type Heartbeat struct {
 	BrokerID    int32 `cbor:"1,keyasint"`
 	BrokerEpoch int64 `cbor:"2,keyasint"`
-	// AppliedEpoch is the epoch of this broker's registration in the image that it has applied, or 0.
+	// AppliedEpoch is the epoch of this broker's registration in the image that it has applied, while that image
+	// shows it fenced, and else 0. Only a broker that knows it leads nothing is unfenced.
 	AppliedEpoch int64           `cbor:"3,keyasint,omitempty"`
 	FailedDirs   []protocol.UUID `cbor:"4,keyasint,omitempty"`
 	// LogEnds, unless empty, replaces what the broker has reported before.
@@ -67,7 +68,7 @@ func (c *Controller) Heartbeat(image *metadata.Image, beat Heartbeat, now time.T
 		return false, nil // its registration is being replaced or removed
 	}
 	s.heard, s.expires, s.dead = now, now.Add(c.sessionTimeout), false
-	s.caughtUp = s.caughtUp || beat.AppliedEpoch == beat.BrokerEpoch
+	s.caughtUp = beat.AppliedEpoch == beat.BrokerEpoch
 	for _, dir := range beat.FailedDirs {
 		if !slices.Contains(s.failedDirs, dir) {
 			s.failedDirs = append(s.failedDirs, dir)

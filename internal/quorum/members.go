@@ -71,6 +71,10 @@ func (n *node) changeMembers(kind pb.ConfChangeType, m Member, done chan<- error
 	}
 }
 
+var changeNames = map[pb.ConfChangeType]string{
+	pb.ConfChangeAddLearnerNode: "added a learner", pb.ConfChangeAddNode: "added a voter", pb.ConfChangeRemoveNode: "removed a member",
+}
+
 var errChanging = protocol.Errorf(kerr.RequestTimedOut, "Another change of the quorum's members is not yet committed.")
 
 // applyChange keeps the members in the order in which they took their present role.
@@ -93,10 +97,12 @@ func (n *node) applyChange(data []byte) error {
 	n.members = members
 	n.publish()
 	if n.changing != nil {
-		n.q.options.Logger.Info("the metadata quorum changed", "change", change.GetType().String(), "node", m.NodeID, "directory", m.DirID.String())
+		n.q.options.Logger.Info("the metadata quorum changed", "change", changeNames[change.GetType()], "node", m.NodeID, "directory", m.DirID.String())
 		n.changing <- nil
 		n.changing = nil
-		n.warnOfVoters()
+		if change.GetType() != pb.ConfChangeAddLearnerNode {
+			n.warnOfVoters()
+		}
 	}
 	return nil
 }
@@ -169,35 +175,40 @@ func (n *node) tendMembers() {
 	}
 }
 
-var errBehind = errors.New("the learner has not caught up")
+// candidate is a request to give a learner a vote, which waits until that has joined and caught up.
+type candidate struct {
+	Member
+	ctx  context.Context
+	done chan<- error
+}
+
+func (n *node) tendCandidates() {
+	n.candidates = slices.DeleteFunc(n.candidates, func(c candidate) (settled bool) {
+		i := slices.IndexFunc(n.members, c.is)
+		switch {
+		case c.ctx.Err() != nil:
+		case n.leading == 0:
+			c.done <- ErrNotLeader
+		case slices.ContainsFunc(n.members, func(m Member) bool { return m.Voter && m.NodeID == c.NodeID }):
+			c.done <- protocol.Errorf(kerr.DuplicateVoter, "Node %d is already a voter.", c.NodeID)
+		case i < 0 || n.changing != nil || !n.caughtUp(n.members[i]):
+			return false
+		default:
+			n.changeMembers(pb.ConfChangeAddNode, n.members[i], c.done)
+		}
+		return true
+	})
+}
 
 // AddVoter gives a learner a vote, waiting until it has joined and caught up.
 func (q *Quorum) AddVoter(ctx context.Context, nodeID int32, dirID protocol.UUID) error {
-	for {
-		err := q.ask(ctx, func(n *node, done chan<- error) {
-			i := slices.IndexFunc(n.members, Member{NodeID: nodeID, DirID: dirID}.is)
-			switch {
-			case n.leading == 0:
-				done <- ErrNotLeader
-			case slices.ContainsFunc(n.members, func(m Member) bool { return m.Voter && m.NodeID == nodeID }):
-				done <- protocol.Errorf(kerr.DuplicateVoter, "Node %d is already a voter.", nodeID)
-			case i < 0 || n.changing != nil || !n.caughtUp(n.members[i]):
-				done <- errBehind
-			default:
-				n.changeMembers(pb.ConfChangeAddNode, n.members[i], done)
-			}
-		})
-		if ctx.Err() != nil && err != nil {
-			return protocol.Errorf(kerr.RequestTimedOut, "Controller %d with directory %s has not joined and caught up in time.", nodeID, dirID)
-		}
-		if !errors.Is(err, errBehind) {
-			return err
-		}
-		select {
-		case <-time.After(q.options.Tick):
-		case <-ctx.Done():
-		}
+	err := q.ask(ctx, func(n *node, done chan<- error) {
+		n.candidates = append(n.candidates, candidate{Member{NodeID: nodeID, DirID: dirID}, ctx, done})
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return protocol.Errorf(kerr.RequestTimedOut, "Controller %d with directory %s has not joined and caught up in time.", nodeID, dirID)
 	}
+	return err
 }
 
 // RemoveVoter takes a vote away, unless the voters that remain could not commit. A removed controller that keeps

@@ -39,10 +39,11 @@ type node struct {
 
 	leader, lastLeader uint64
 	// leading is the term in which the Machine was told to lead, or 0. Only then is anything proposed.
-	leading   uint64
-	proposals []chan<- error // in log order
-	changing  chan<- error   // a change of members that is not yet applied
-	hurry     hurry
+	leading    uint64
+	proposals  []chan<- error // in log order
+	changing   chan<- error   // a change of members that is not yet applied
+	candidates []candidate
+	hurry      hurry
 }
 
 // storage sends a follower the present state, rather than the last snapshot taken: Raft ignores a snapshot from
@@ -94,8 +95,7 @@ func (n *node) run() error {
 	defer ticker.Stop()
 	n.startHurry()
 	for n.q.ctx.Err() == nil {
-		n.tendMembers()
-		for n.raft.HasReady() {
+		for n.tend(); n.raft.HasReady(); n.tend() {
 			if err := n.handle(n.raft.Ready()); err != nil {
 				return err
 			}
@@ -115,6 +115,11 @@ func (n *node) run() error {
 		}
 	}
 	return nil
+}
+
+func (n *node) tend() {
+	n.tendMembers()
+	n.tendCandidates()
 }
 
 func (n *node) tick() {

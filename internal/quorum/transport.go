@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,10 +58,11 @@ func (n *node) addresses(m Member) []string {
 			return []string{voter.Address}
 		}
 	}
-	if said := n.sender[m.raftID()].Address; said != "" && said != m.Address {
+	said := n.sender[m.raftID()].Address
+	if said != "" && m.Address != "" && said != m.Address {
 		return []string{said, m.Address}
 	}
-	return []string{m.Address}
+	return []string{cmp.Or(said, m.Address)} // a recovered quorum records none for its first voter
 }
 
 // reachable returns a copy of members with the best address of each.
@@ -238,6 +240,9 @@ func (n *node) step(from Member, messages []*pb.Message) {
 	for _, m := range messages {
 		if m.GetType() == pb.MsgPreVote && m.GetTerm() > n.raft.BasicStatus().GetTerm() {
 			n.abandon(id) // a leader that stands for election has restarted or stepped down
+			if n.leader == raft.None && n.hurry.next == nil {
+				n.startHurry() // the sender may complete a majority, and have too short a log to win
+			}
 		}
 		_ = n.raft.Step(m) // it refuses only messages from a node that is no member, which do not matter
 	}
