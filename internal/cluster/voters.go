@@ -22,6 +22,7 @@ type replicaState = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
 // describeQuorum shows the metadata log as Kafka's: an offset is the index of the entry that comes next.
 func (t *term) describeQuorum(ctx context.Context, req *kmsg.DescribeQuorumRequest) (kmsg.Response, error) {
 	resp := req.ResponseKind().(*kmsg.DescribeQuorumResponse)
+	resp.ErrorMessage = new("") // Kafka leaves this reply's messages empty, not null
 	if len(req.Topics) != 1 || req.Topics[0].Topic != controller.MetadataTopic ||
 		len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {
 		for _, topic := range req.Topics {
@@ -40,7 +41,7 @@ func (t *term) describeQuorum(ctx context.Context, req *kmsg.DescribeQuorumReque
 		return nil, kerr.NotController
 	}
 	log := kmsg.DescribeQuorumResponseTopicPartition{
-		LeaderID: t.c.options.Node.ID, LeaderEpoch: int32(description.Term), HighWatermark: int64(description.Committed) + 1,
+		ErrorMessage: new(""), LeaderID: t.c.options.Node.ID, LeaderEpoch: int32(description.Term), HighWatermark: int64(description.Committed) + 1,
 	}
 	slices.SortStableFunc(description.Members, func(a, b quorum.Progress) int { return cmp.Compare(a.NodeID, b.NodeID) })
 	for _, m := range description.Members {

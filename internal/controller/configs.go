@@ -108,6 +108,9 @@ func (x *change) alterTopic(a alteration) error {
 	if a.name == "" {
 		return protocol.Errorf(kerr.InvalidRequest, "The topic's name is empty. Defaults for all topics are broker settings.")
 	}
+	if err := CheckTopicName(a.name); err != nil {
+		return err
+	}
 	t := x.Topic(a.name)
 	var current map[string]string
 	if t != nil && !a.replace {

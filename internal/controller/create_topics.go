@@ -65,7 +65,7 @@ func (c *Controller) CreateTopics(image *metadata.Image, req *kmsg.CreateTopicsR
 			t, err = x.createTopic(&topic, settings)
 		}
 		result := kmsg.NewCreateTopicsResponseTopic()
-		result.Topic = topic.Topic
+		result.Topic, result.Configs = topic.Topic, []kmsg.CreateTopicsResponseTopicConfig{} // empty, not null
 		result.ErrorCode, result.ErrorMessage = outcome(err)
 		if err == nil {
 			result.TopicID, result.NumPartitions, result.ReplicationFactor = t.ID, t.NumPartitions(), int16(t.Factor)

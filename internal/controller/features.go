@@ -2,6 +2,7 @@ package controller
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -58,6 +59,8 @@ func checkFeature(image *metadata.Image, update kmsg.UpdateFeaturesRequestFeatur
 	switch current := image.Features()[name]; {
 	case update.UpgradeType < upgrade || update.UpgradeType > unsafeDowngrade:
 		return refuse("upgrade type %d is unknown.", update.UpgradeType)
+	case !slices.Contains([]string{metadata.VersionFeature, metadata.TransactionFeature, metadata.GroupFeature}, name):
+		return refuse("there is no such feature.")
 	case level == current:
 		return nil
 	case level < current && name == metadata.VersionFeature:

@@ -141,6 +141,16 @@ func TestReassignmentGrowsCatchesUpAndOnlyThenShrinks(t *testing.T) {
 	}
 }
 
+func TestAChangeOfFactorCanBeForbidden(t *testing.T) {
+	w := newWorld(t, 2).withTopic([]int32{1})
+	resp := ask(w, w.c.AlterReassignments, &kmsg.AlterPartitionAssignmentsRequest{Version: 1, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{1, 9}}, {Replicas: []int32{1, 2}}, {Replicas: []int32{2}}}},
+	}})
+	w.refused(kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode), kerr.InvalidReplicaAssignment)
+	w.refused(kerr.ErrorForCode(resp.Topics[0].Partitions[1].ErrorCode), kerr.InvalidReplicationFactor)
+	w.expect("leader=1 isr=[1] adding=[2] removing=[1]")
+}
+
 func TestReassignmentIsRedirectedAndCancelled(t *testing.T) {
 	w := newWorld(t, 4).withTopic([]int32{1})
 	w.refused(w.reassign(), kerr.NoReassignmentInProgress)

@@ -23,11 +23,13 @@ func (c *Controller) AlterReassignments(image *metadata.Image, req *kmsg.AlterPa
 			case err != nil:
 			case move.Replicas == nil:
 				err = x.cancelReassignment(t, move.Partition)
-			case !resp.AllowReplicationFactorChange && len(move.Replicas) != len(p.Replicas)-len(p.Removing):
-				err = protocol.Errorf(kerr.InvalidReplicationFactor, "The request forbids changing the replication factor, here from %d to %d.",
-					len(p.Replicas)-len(p.Removing), len(move.Replicas))
 			default:
-				if err = x.checkReplicas(move.Replicas); err == nil {
+				err = x.checkReplicas(move.Replicas)
+				if factor := len(p.Replicas) - len(p.Removing); err == nil && len(move.Replicas) != factor && !resp.AllowReplicationFactorChange {
+					err = protocol.Errorf(kerr.InvalidReplicationFactor,
+						"The request forbids changing the replication factor, here from %d to %d.", factor, len(move.Replicas))
+				}
+				if err == nil {
 					x.update(t, move.Partition, func(p *metadata.Partition) { x.retarget(p, move.Replicas) })
 				}
 			}

@@ -185,6 +185,7 @@ func TestSettingsAreAlteredAndReplaced(t *testing.T) {
 	const topic, broker = kmsg.ConfigResourceTypeTopic, kmsg.ConfigResourceTypeBroker
 	w := newWorld(t, 1).withTopic([]int32{1}, "retention.ms=5")
 	w.refused(w.set(topic, "none", "retention.ms", "1"), kerr.UnknownTopicOrPartition)
+	w.refused(w.set(topic, "a/b", "retention.ms", "1"), kerr.InvalidTopicException)
 	w.refused(w.set(topic, "t", "retention.ms", "soon"), kerr.InvalidConfig)
 	w.refused(w.set(broker, "one", "log.retention.ms", "1"), kerr.InvalidRequest)
 	w.refused(w.set(broker, "1", "min.insync.replicas", "1"), kerr.InvalidConfig)
@@ -227,6 +228,7 @@ func TestAFeatureRisesOnlyOnceEveryNodeSupportsIt(t *testing.T) {
 	w.must(update(metadata.GroupFeature, 1, Peer{Features: newer}))
 	w.refused(update(metadata.GroupFeature, 0, Peer{Features: newer}), kerr.InvalidUpdateVersion)
 	w.refused(update(metadata.VersionFeature, 0, Peer{Features: newer}), kerr.InvalidUpdateVersion)
+	w.refused(update("no.such.version", 0), kerr.InvalidUpdateVersion)
 	w.refused(w.register(1), kerr.UnsupportedVersion)
 	if w.image.Features()[metadata.GroupFeature] != 1 || w.image.FeaturesEpoch() != 2 {
 		t.Fatalf("got %v at epoch %d", w.image.Features(), w.image.FeaturesEpoch())
