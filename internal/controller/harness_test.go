@@ -19,7 +19,7 @@ import (
 
 // world drives a controller by hand. Its image comes from replaying the stored records, never from a Decision.
 type world struct {
-	*testing.T
+	testing.TB
 	c       *Controller
 	options Options
 	image   *metadata.Image
@@ -29,12 +29,12 @@ type world struct {
 }
 
 // newWorld starts brokers 1 to count. settings are "key=value".
-func newWorld(t *testing.T, count int32, settings ...string) *world {
+func newWorld(t testing.TB, count int32, settings ...string) *world {
 	node, err := config.Load(config.Sources{Settings: pairs(settings)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &world{T: t, options: Options{Node: node, Random: rand.New(rand.NewPCG(1, 1))}, image: metadata.Empty(), now: time.Unix(1e9, 0)}
+	w := &world{TB: t, options: Options{Node: node, Random: rand.New(rand.NewPCG(1, 1))}, image: metadata.Empty(), now: time.Unix(1e9, 0)}
 	w.failOver()
 	w.commit(w.c.Found(w.image, protocol.UUID{1}, nil))
 	for id := range count {
