@@ -72,7 +72,9 @@ func TestKafkasOwnAdminTools(t *testing.T) {
 			topics := func(args ...string) *exec.Cmd {
 				return j.command(j.topics, append(args, "--bootstrap-server", server, "--topic", name)...)
 			}
-			groups := func(args ...string) *exec.Cmd { return j.command(j.groups, append(args, "--bootstrap-server", server)...) }
+			groups := func(args ...string) *exec.Cmd {
+				return j.command(j.groups, append(args, "--bootstrap-server", server)...)
+			}
 
 			run(t, topics("--create", "--partitions", "1", "--replication-factor", "3", "--config", "retention.ms=60000000"))
 			j.produce(t, name, "none", keyedRecords("k", 5))
