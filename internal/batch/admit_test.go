@@ -33,7 +33,7 @@ func setFlag(flag byte) func(Batch) { return func(b Batch) { b[attributesAt+1] |
 func asS2() Batch {
 	records := sample()
 	records[0].Value = bytes.Repeat([]byte("abcdefgh"), 500)
-	return withSection(Snappy, s2.Encode(nil, mustBuild(None, records)[HeaderBytes:]))
+	return withSection(Snappy, s2.Encode(nil, mustBuild(None, records)[HeaderBytes:])) //nolint:staticcheck // S2 is what must be refused
 }
 
 type badBatch struct {

@@ -47,7 +47,7 @@ func mustBuild(codec Codec, records []Record) Batch {
 
 // withSection returns a sound batch of the sample's header and other content.
 func withSection(codec Codec, section []byte) Batch {
-	b := Batch(append(mustBuild(codec, sample())[:HeaderBytes], section...))
+	b := append(mustBuild(codec, sample())[:HeaderBytes], section...)
 	b.seal()
 	return b
 }

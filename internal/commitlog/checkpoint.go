@@ -95,7 +95,7 @@ func (l *Log) encodeCheckpoint() Checkpoint {
 	if last := l.active(); last != nil && last.isEmpty() {
 		segments = segments[:len(segments)-1] // no sync promises that it exists
 	}
-	out := put(nil, sideFormat, l.meta.generation, l.end.Load(), l.highWatermark.Load(), int64(len(segments)))
+	out := put(nil, sideFormat, l.meta.generation, l.meta.start, l.end.Load(), l.highWatermark.Load(), int64(len(segments)))
 	for _, seg := range segments {
 		out = put(out, seg.base, seg.end.offset, seg.end.position, seg.maxTimestamp, seg.bornMs,
 			int64(seg.indexEntries), int64(len(seg.aborts)), int64(seg.abortsCRC))
@@ -105,9 +105,9 @@ func (l *Log) encodeCheckpoint() Checkpoint {
 
 // checkpoint is a Checkpoint, decoded.
 type checkpoint struct {
-	generation, end, highWatermark int64
-	segments                       []segmentSummary
-	state                          state
+	generation, start, end, highWatermark int64
+	segments                              []segmentSummary
+	state                                 state
 }
 
 type segmentSummary struct {
@@ -121,7 +121,7 @@ type segmentSummary struct {
 // decodeCheckpoint returns the zero checkpoint, which matches no generation, for one that it cannot read.
 func decodeCheckpoint(encoded Checkpoint) checkpoint {
 	d := newDecoder(encoded)
-	c := checkpoint{generation: d.next(), end: d.next(), highWatermark: d.next()}
+	c := checkpoint{generation: d.next(), start: d.next(), end: d.next(), highWatermark: d.next()}
 	for i := range d.count() {
 		s := segmentSummary{d.next(), boundary{d.next(), d.next()}, d.next(), d.next(), int(d.next()), int(d.next()), uint32(d.next())}
 		d.require(s.end.offset > s.base && s.end.position > 0 && (i == 0 || s.base == c.segments[i-1].end.offset))

@@ -112,9 +112,13 @@ func (r *recovery) run(stored Checkpoint) error {
 	if r.torn != nil || len(r.segments) < len(r.bases) {
 		return r.cutTail()
 	}
+	// The process may have been killed between making a change and making it durable.
 	if r.meta.cut && !vouched {
-		// The process may have been killed between cutting and making that durable.
 		return r.syncCut()
+	}
+	if r.meta.start != r.checkpoint.start {
+		r.changed = true
+		return r.fs().SyncDir(r.dir)
 	}
 	return nil
 }

@@ -86,6 +86,21 @@ func TestRecoveryDoesNotAdvanceTheRecoveryPoint(t *testing.T) {
 	equal(t, "end once synced", r.on(r.disk.Crash(0), r.stored).EndOffset(), 22)
 }
 
+func TestStartOffsetSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
+	r := newRig(t, Config{})
+	r.fill(4, 0)
+	r.SetHighWatermark(4)
+	r.checkpoint()
+	var killed *vfs.Mem
+	r.disk.SetFault(func(vfs.Op, string) error {
+		killed = r.disk.Kill() // the last is between the meta file's rename and the directory's sync
+		return nil
+	})
+	r.must(r.AdvanceStart(3))
+	equal(t, "start after the kill", r.on(killed, r.stored).StartOffset(), 3)
+	equal(t, "start after the power cut", r.on(killed.Crash(0), r.stored).StartOffset(), 3)
+}
+
 func TestTornTailIsCutWithAllLaterSegments(t *testing.T) {
 	for _, tear := range []func([]byte) []byte{flip(filledBytes + 100), func(content []byte) []byte { return content[:filledBytes] }} {
 		r := newRig(t, Config{SegmentBytes: 400})

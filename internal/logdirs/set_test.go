@@ -261,7 +261,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 }
 
 func FuzzJournal(f *testing.F) {
-	entry := appendEntry(nil, id(0), []byte{2, 2, 2, 0, 0})
+	entry := appendEntry(nil, id(0), []byte{2, 2, 0, 2, 0, 0})
 	f.Add(entry, []byte("KLMM"))
 	f.Add(entry[:26], vfs.AppendChecked([]byte{0}, entry))
 	f.Fuzz(func(t *testing.T, payload, tail []byte) {
