@@ -8,7 +8,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // Appended says where a batch lies.
@@ -225,20 +224,20 @@ func timestampOr(b batch.Batch, nowMs int64) int64 {
 	return b.MaxTimestamp()
 }
 
-// roll begins a new segment. It syncs nothing: should a power cut keep this one and shorten the one before,
+// roll begins a new segment. It syncs no batches: should a power cut keep this one and shorten the one before,
 // the two no longer meet, and recovery drops it.
 func (l *Log) roll() error {
 	if err := l.create(); err != nil {
 		return err
 	}
 	base := l.end.Load()
-	file, err := l.files.Create(l.segmentPath(base, segmentSuffix))
-	if err != nil {
+	if err := l.saveState(base); err != nil {
 		return l.writeFailed(err)
 	}
-	if len(l.segments) > 0 {
-		// Without this file the state is replayed from further back.
-		_ = vfs.WriteUnsynced(l.fs(), l.segmentPath(base, stateSuffix), l.state.encode(put(nil, sideFormat)))
+	file, err := l.files.Create(l.segmentPath(base, segmentSuffix))
+	if err != nil {
+		_ = l.removeFiles(base, stateSuffix)
+		return l.writeFailed(err)
 	}
 	l.segments = append(l.segments, newSegment(base, file))
 	l.recent, l.unsyncedDir = l.recent[:0], true

@@ -91,14 +91,44 @@ func TestStartOffsetSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
 	r.fill(4, 0)
 	r.SetHighWatermark(4)
 	r.checkpoint()
-	var killed *vfs.Mem
+	for _, killed := range r.killedAtEachStep(func() { r.must(r.AdvanceStart(3)) }) {
+		start := r.on(killed, r.stored).StartOffset()
+		equal(t, "start after the power cut", r.on(killed.Crash(0), r.stored).StartOffset(), start)
+	}
+}
+
+// killedAtEachStep returns the disk as a kill would leave it before each call to it that work makes.
+func (r *rig) killedAtEachStep(work func()) (disks []*vfs.Mem) {
 	r.disk.SetFault(func(vfs.Op, string) error {
-		killed = r.disk.Kill() // the last is between the meta file's rename and the directory's sync
+		disks = append(disks, r.disk.Kill())
 		return nil
 	})
-	r.must(r.AdvanceStart(3))
-	equal(t, "start after the kill", r.on(killed, r.stored).StartOffset(), 3)
-	equal(t, "start after the power cut", r.on(killed.Crash(0), r.stored).StartOffset(), 3)
+	work()
+	r.disk.SetFault(nil)
+	return disks
+}
+
+func TestTruncationSeenAfterAKillSurvivesAPowerCut(t *testing.T) {
+	r := newRig(t, Config{SegmentBytes: 400})
+	r.fill(6, 0)
+	r.checkpoint()
+	for _, killed := range r.killedAtEachStep(func() { r.must(r.Truncate(1)) }) {
+		end := r.on(killed, r.stored).EndOffset()
+		equal(t, "end after the power cut", r.on(killed.Crash(0), r.stored).EndOffset(), end)
+	}
+}
+
+func TestProducersSurviveARollAtTheStartOffset(t *testing.T) {
+	r := newRig(t, Config{SegmentBytes: 400})
+	r.append(sent(1, 0, 0), 0)
+	r.fill(1, 0)
+	r.SetHighWatermark(1)
+	r.must(errors.Join(r.AdvanceStart(1), r.Truncate(1)))
+	for _, killed := range r.killedAtEachStep(func() { r.append(build(batch.NoProducer, 300, 1), 0) }) {
+		for seed := range uint64(10) {
+			equal(t, "producers", len(r.on(killed.Crash(seed), nil).Producers()), 1)
+		}
+	}
 }
 
 func TestTornTailIsCutWithAllLaterSegments(t *testing.T) {

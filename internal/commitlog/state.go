@@ -98,6 +98,21 @@ func decodeState(d *decoder) state {
 	return s
 }
 
+// saveState writes the state file of a segment that is about to be made.
+func (l *Log) saveState(base int64) error {
+	if len(l.segments) == 0 {
+		return nil
+	}
+	name, payload := l.segmentPath(base, stateSuffix), l.state.encode(put(nil, sideFormat))
+	if base == l.start.Load() {
+		// Once this segment exists, Open deletes those before it, and nothing is left to replay.
+		return vfs.WriteChecked(l.fs(), name, payload)
+	}
+	// Without the file the state is replayed from further back.
+	_ = vfs.WriteUnsynced(l.fs(), name, payload)
+	return nil
+}
+
 // readState returns the state at a segment's base, if its file is sound.
 func (l *Log) readState(base int64) (state, bool) {
 	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(base, stateSuffix))
