@@ -114,7 +114,11 @@ func TestANewMinimumVoidsEligibilityAndPendingProposals(t *testing.T) {
 			w.expect("leader=1 isr=[1] elr=[2]")
 			before := w.propose(1)
 			change(w)
-			w.expect("leader=1 isr=[1]")
+			if name == "topic" { // still below the minimum, so its log may yet be needed
+				w.expect("leader=1 isr=[1] last=[2]")
+			} else {
+				w.expect("leader=1 isr=[1]")
+			}
 			w.refused(w.alter(before), kerr.InvalidUpdateVersion)
 		})
 	}
@@ -167,4 +171,16 @@ func TestReassignmentIsRedirectedAndCancelled(t *testing.T) {
 	if w.expect("leader=1 isr=[1]"); len(w.partition().Replicas) != 1 || w.image.Load(3).Replicas != 0 {
 		t.Fatalf("replicas were left behind: %+v", w.partition())
 	}
+}
+
+func TestCancellingNeverShrinksBelowTheMinimum(t *testing.T) {
+	w := newWorld(t, 5).withTopic(three)
+	w.must(w.reassign(1, 4, 5))
+	w.must(w.alter(w.propose(1, 2, 3, 4)))
+	w.kill(2, 3)
+	w.refused(w.reassign(), kerr.InvalidReplicaAssignment) // 4 is the second copy of what is acknowledged now
+	w.beat(2)
+	w.must(w.alter(w.propose(1, 4, 2)))
+	w.must(w.reassign())
+	w.expect("leader=1 isr=[1 2]")
 }

@@ -78,9 +78,12 @@ func (x *change) reviewMinimums(topics iter.Seq[*metadata.Topic]) {
 			}
 			x.update(t, i, func(p *metadata.Partition) {
 				touch(p)
-				// Without a leader no high watermark moves, and these are the only candidates.
+				// Without a leader no high watermark moves, and these are the only candidates. With one they keep a
+				// claim to have their logs compared: should the leader's disk be lost, theirs are the only copies.
 				if p.Leader != metadata.NoLeader {
-					p.ELR, p.LastKnownELR = nil, nil
+					for _, id := range p.ELR {
+						distrust(p, id)
+					}
 				}
 			})
 		}

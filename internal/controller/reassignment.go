@@ -81,21 +81,17 @@ func (x *change) cancelReassignment(t *metadata.Topic, index int32) error {
 	if !p.Reassigning() {
 		return kerr.NoReassignmentInProgress
 	}
-	// The best of the replicas that hold the partition's records must not all be among those that go.
-	for _, holders := range [][]int32{p.ISR, p.ELR, p.LastKnownELR} {
-		if len(holders) == 0 {
-			continue
-		}
-		if len(without(holders, p.Adding...)) == 0 && !x.uncleanAllowed(t) {
-			return protocol.Errorf(kerr.InvalidReplicaAssignment,
-				"The reassignment of %s-%d cannot be cancelled: none of its original replicas is in sync.", t.Name, index)
-		}
-		break
+	undone := *p
+	x.setReplicas(&undone, without(p.Replicas, p.Adding...))
+	undone.Adding, undone.Removing = nil, nil
+	// A new replica that has been in sync may be one of the copies that an acknowledgement counted.
+	holders := slices.Concat(p.ISR, p.ELR, p.LastKnownELR)
+	dropsHolder := len(without(holders, p.Adding...)) < len(holders)
+	if dropsHolder && !x.Meets(x.Minimum(t, &undone), undone.ISR) && !x.uncleanAllowed(t) {
+		return protocol.Errorf(kerr.InvalidReplicaAssignment,
+			"The reassignment of %s-%d cannot be cancelled yet: too few of its original replicas are in sync.", t.Name, index)
 	}
-	x.update(t, index, func(p *metadata.Partition) {
-		x.setReplicas(p, without(p.Replicas, p.Adding...))
-		p.Adding, p.Removing = nil, nil
-	})
+	x.update(t, index, func(p *metadata.Partition) { *p = undone })
 	return nil
 }
 
