@@ -1,18 +1,38 @@
-// Package cli is the klamm command: one file for each of its commands. But for server and dev, they reach a cluster
-// only as a client does, so they work on Apache Kafka too.
+// Package cli is the klamm command: one file for each of its commands. But for those that run a node, they reach a
+// cluster only as a client does, so they work on Apache Kafka too.
 package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 )
 
-// Main runs the command that args name, and returns the exit status.
+// kafkaTools are the commands that also go by the names of Kafka's scripts.
+func kafkaTools() []*cobra.Command {
+	return []*cobra.Command{
+		topicsCommand(),
+	}
+}
+
+// scriptName returns the name of Kafka's script for a tool, less its extension.
+func scriptName(tool *cobra.Command) string {
+	if strings.HasPrefix(tool.Name(), "zookeeper-") {
+		return tool.Name()
+	}
+	return "kafka-" + tool.Name()
+}
+
+// Main runs the command that args name, by the first of them or else by the second, and returns the exit status.
 func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -21,14 +41,40 @@ func Main(args []string) int {
 	root := &cobra.Command{
 		Use:           "klamm",
 		Short:         "An event streaming platform that speaks Apache Kafka's protocol",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serverCommand(), devCommand())
-	root.SetArgs(args[1:])
-	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "klamm:", err)
-		return 1
+	root.DisableSuggestions = true // they take several lines
+	root.AddCommand(serverCommand(), devCommand(), installToolsCommand())
+	program, args := filepath.Base(args[0]), args[1:]
+	for _, tool := range kafkaTools() {
+		tool.Version = root.Version
+		root.AddCommand(tool)
+		if strings.TrimSuffix(program, filepath.Ext(program)) == scriptName(tool) {
+			args = slices.Insert(args, 0, tool.Name())
+		}
 	}
-	return 0
+	args, err := standardArgs(root, args)
+	if err == nil {
+		root.SetArgs(args)
+		err = root.ExecuteContext(ctx)
+	}
+	switch {
+	case err == nil, isClosedPipe(err):
+		return 0
+	case errors.Is(err, context.Canceled):
+		err = errors.New("interrupted")
+	}
+	for line := range strings.Lines(err.Error()) { // errors.Join gives a line to each
+		fmt.Fprintln(os.Stderr, "klamm:", printable(strings.TrimSuffix(line, "\n")))
+	}
+	return 1
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }

@@ -1,0 +1,85 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+// Setting is one setting of a topic, a broker or another resource.
+type Setting = kmsg.DescribeConfigsResponseResourceConfig
+
+// DescribeSettings returns each named resource's settings, sorted by name, with their synonyms.
+func DescribeSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, names ...string) (map[string][]Setting, error) {
+	settings := map[string][]Setting{}
+	if len(names) == 0 {
+		return settings, nil
+	}
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	req.IncludeSynonyms = true
+	for _, name := range names {
+		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kind, ResourceName: name})
+	}
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range resp.Resources {
+		if err := client.Refusal(r.ErrorCode, r.ErrorMessage); err != nil {
+			return nil, fmt.Errorf("the settings of %q: %w", r.ResourceName, err)
+		}
+		slices.SortFunc(r.Configs, func(a, b Setting) int { return cmp.Compare(a.Name, b.Name) })
+		settings[r.ResourceName] = r.Configs
+	}
+	return settings, nil
+}
+
+// AlterSettings sets some settings of a resource and removes others, all or none.
+func AlterSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, name string, set map[string]string, remove []string) error {
+	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
+	for key, value := range set {
+		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
+	}
+	for _, key := range remove {
+		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpDelete})
+	}
+	req := kmsg.NewPtrIncrementalAlterConfigsRequest()
+	req.Resources = append(req.Resources, resource)
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
+		return err
+	}
+	for _, r := range resp.Resources {
+		if err := client.Refusal(r.ErrorCode, r.ErrorMessage); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// BrokerIDs returns the ids of the live brokers, in order.
+func BrokerIDs(ctx context.Context, c *client.Client) ([]int32, error) {
+	brokers, err := Brokers(ctx, c)
+	ids := make([]int32, len(brokers))
+	for i, broker := range brokers {
+		ids[i] = broker.NodeID
+	}
+	return ids, err
+}
+
+// Brokers returns the live brokers, in the order of their ids.
+func Brokers(ctx context.Context, c *client.Client) ([]kmsg.MetadataResponseBroker, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{}
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(resp.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	return resp.Brokers, nil
+}

@@ -1,0 +1,183 @@
+// Package admin answers an operator's questions about a cluster, and carries out the changes that take several
+// requests. It is an ordinary client, so it works on Apache Kafka too.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// Topic is a topic with its partitions, in order.
+type Topic struct {
+	Name       string      `json:"name"`
+	ID         string      `json:"id,omitempty"`
+	Internal   bool        `json:"internal"`
+	Partitions []Partition `json:"partitions"`
+}
+
+// Partition says where a partition lives. The lists of eligible leaders are nil where they are not known.
+type Partition struct {
+	Partition    int32   `json:"partition"`
+	Leader       int32   `json:"leader"` // -1 for none
+	Replicas     []int32 `json:"replicas"`
+	ISR          []int32 `json:"isr"`
+	ELR          []int32 `json:"elr,omitzero"`
+	LastKnownELR []int32 `json:"lastKnownElr,omitzero"`
+	Adding       []int32 `json:"addingReplicas,omitzero"`
+	Removing     []int32 `json:"removingReplicas,omitzero"`
+}
+
+// ReplicationFactor leaves out the replicas that a move is adding.
+func (p Partition) ReplicationFactor() int { return len(p.Replicas) - len(p.Adding) }
+
+// Topics are sorted by name.
+type Topics []Topic
+
+// ListTopics returns every topic that the client may see.
+func ListTopics(ctx context.Context, c *client.Client) (Topics, error) {
+	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	topics := Topics{}
+	for _, t := range resp.Topics {
+		topic := Topic{Name: *t.Topic, Internal: t.IsInternal}
+		if id := protocol.UUID(t.TopicID); !id.IsZero() {
+			topic.ID = id.String()
+		}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, Partition{Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: orEmpty(p.ISR)})
+		}
+		slices.SortFunc(topic.Partitions, func(a, b Partition) int { return cmp.Compare(a.Partition, b.Partition) })
+		topics = append(topics, topic)
+	}
+	slices.SortFunc(topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
+	return topics, nil
+}
+
+func orEmpty(ids []int32) []int32 { return append([]int32{}, ids...) }
+
+// Names returns the topics' names.
+func (ts Topics) Names() []string {
+	names := make([]string, len(ts))
+	for i, t := range ts {
+		names[i] = t.Name
+	}
+	return names
+}
+
+// Find returns a topic, or an error with the nearest name.
+func (ts Topics) Find(name string) (*Topic, error) {
+	i, ok := slices.BinarySearchFunc(ts, name, func(t Topic, name string) int { return cmp.Compare(t.Name, name) })
+	if !ok {
+		return nil, NotFound("topic", name, ts.Names())
+	}
+	return &ts[i], nil
+}
+
+// FindPartition returns a partition, or an error that says which there are.
+func (ts Topics) FindPartition(tp protocol.TopicPartition) (*Partition, error) {
+	t, err := ts.Find(tp.Topic)
+	if err != nil {
+		return nil, err
+	}
+	if tp.Partition < 0 || int(tp.Partition) >= len(t.Partitions) {
+		return nil, fmt.Errorf("topic %q has no partition %d; its partitions are 0 to %d", tp.Topic, tp.Partition, len(t.Partitions)-1)
+	}
+	return &t.Partitions[tp.Partition], nil
+}
+
+// Partitions returns the names of all the topics' partitions, in order.
+func (ts Topics) Partitions() (all []protocol.TopicPartition) {
+	for _, t := range ts {
+		for _, p := range t.Partitions {
+			all = append(all, protocol.TopicPartition{Topic: t.Name, Partition: p.Partition})
+		}
+	}
+	return all
+}
+
+// NotFound says that a named thing does not exist, with the nearest of those that do.
+func NotFound(kind, name string, existing []string) error {
+	if nearest, ok := config.Nearest(name, existing); ok {
+		return fmt.Errorf("%s %q does not exist; did you mean %q?", kind, name, nearest)
+	}
+	return fmt.Errorf("%s %q does not exist", kind, name)
+}
+
+// ComparePartitions orders by topic and then by partition.
+func ComparePartitions(a, b protocol.TopicPartition) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+}
+
+// Sorted returns the partitions of a map in order.
+func Sorted[V any](byPartition map[protocol.TopicPartition]V) []protocol.TopicPartition {
+	return slices.SortedFunc(maps.Keys(byPartition), ComparePartitions)
+}
+
+// ByTopic groups partitions as requests list them.
+func ByTopic(partitions []protocol.TopicPartition) map[string][]int32 {
+	grouped := map[string][]int32{}
+	for _, tp := range partitions {
+		grouped[tp.Topic] = append(grouped[tp.Topic], tp.Partition)
+	}
+	return grouped
+}
+
+// AddEligibleLeaders fills in ELR and LastKnownELR, if the cluster has them, asking for pageSize partitions at a time.
+func (ts Topics) AddEligibleLeaders(ctx context.Context, c *client.Client, pageSize int32) error {
+	if len(ts) == 0 || !c.Serves(kmsg.DescribeTopicPartitions) {
+		return nil
+	}
+	req := kmsg.NewPtrDescribeTopicPartitionsRequest()
+	req.ResponsePartitionLimit = pageSize
+	for _, t := range ts {
+		req.Topics = append(req.Topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: t.Name})
+	}
+	for {
+		resp, err := req.RequestWith(ctx, c)
+		if err != nil {
+			return err
+		}
+		for _, t := range resp.Topics {
+			for _, p := range t.Partitions {
+				if known, err := ts.FindPartition(protocol.TopicPartition{Topic: *t.Topic, Partition: p.Partition}); err == nil {
+					known.ELR, known.LastKnownELR = orEmpty(p.EligibleLeaderReplicas), orEmpty(p.LastKnownELR)
+				}
+			}
+		}
+		if resp.NextCursor == nil {
+			return nil
+		}
+		req.Cursor = &kmsg.DescribeTopicPartitionsRequestCursor{Topic: resp.NextCursor.Topic, Partition: resp.NextCursor.Partition}
+	}
+}
+
+// AddMoves fills in Adding and Removing, if the cluster has such moves and lets the client see them.
+func (ts Topics) AddMoves(ctx context.Context, c *client.Client) error {
+	if !c.Serves(kmsg.ListPartitionReassignments) {
+		return nil
+	}
+	resp, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c)
+	if err != nil || resp.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
+		return err
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if known, err := ts.FindPartition(protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}); err == nil {
+				known.Replicas, known.Adding, known.Removing = p.Replicas, orEmpty(p.AddingReplicas), orEmpty(p.RemovingReplicas)
+			}
+		}
+	}
+	return client.Refusal(resp.ErrorCode, resp.ErrorMessage)
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// action is one thing that a tool does, chosen by a flag such as --list.
+type action struct {
+	name, help string
+	needs      string // the flags that it must have, between spaces
+	takes      string // those that it may have, beside the common ones
+	run        func(*session) error
+}
+
+// chooseAction declares the actions' flags. What it returns runs the one chosen, and refuses any flag that would
+// have no effect on it.
+func chooseAction(flags *pflag.FlagSet, actions ...action) func(*session) error {
+	var names []string
+	for _, a := range actions {
+		flags.Bool(a.name, false, a.help)
+		names = append(names, a.name)
+	}
+	return func(s *session) error {
+		name, err := s.oneOf(names...)
+		if err != nil {
+			return err
+		}
+		a := actions[slices.Index(names, name)]
+		for needed := range strings.FieldsSeq(a.needs) {
+			if !s.has(needed) {
+				return fmt.Errorf("--%s needs --%s", name, needed)
+			}
+		}
+		allowed := strings.Fields(name + " " + a.needs + " " + a.takes)
+		flags.Visit(func(flag *pflag.Flag) {
+			if !slices.Contains(allowed, flag.Name) && !hasNote(flag, commonNote) {
+				err = fmt.Errorf("--%s does not go with --%s", flag.Name, name)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		return a.run(s)
+	}
+}
+
+// has reports whether a flag was given.
+func (s *session) has(flag string) bool { return s.command.Flags().Changed(flag) }
+
+// atMostOne returns which of some flags was given, or "", and an error if several were.
+func (s *session) atMostOne(flags ...string) (string, error) {
+	given := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !s.has(flag) })
+	if len(given) > 1 {
+		return "", fmt.Errorf("--%s does not go with --%s", given[1], given[0])
+	}
+	return strings.Join(given, ""), nil
+}
+
+// oneOf returns which of some flags was given, and an error unless exactly one was.
+func (s *session) oneOf(flags ...string) (string, error) {
+	given, err := s.atMostOne(flags...)
+	if given == "" && err == nil {
+		err = fmt.Errorf("give one of --%s; see %s --help", strings.Join(flags, ", --"), s.command.CommandPath())
+	}
+	return given, err
+}
+
+// require returns an error unless all these flags were given.
+func (s *session) require(flags ...string) error {
+	for _, flag := range flags {
+		if !s.has(flag) {
+			return fmt.Errorf("--%s is required; see %s --help", flag, s.command.CommandPath())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,280 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+type topicsTool struct {
+	topic, topicID, assignment             string
+	partitions, pageSize                   int32
+	replicationFactor                      int16
+	settings                               []string
+	ifExists, ifNotExists, excludeInternal bool
+}
+
+func topicsCommand() *cobra.Command {
+	var t topicsTool
+	command := &cobra.Command{
+		Use:   "topics",
+		Short: "Create, list, describe, grow and delete topics",
+		Example: `  klamm topics --create --topic orders --partitions 6 --config retention.ms=86400000
+  klamm topics --describe --topic orders
+  klamm topics --describe --under-replicated-partitions --json
+  klamm topics --delete --topic 'test-.*'`,
+		Args: cobra.NoArgs,
+	}
+	flags := command.Flags()
+	connectionFlags(flags, client.Admin)
+	jsonFlag(flags)
+	flags.StringVar(&t.topic, "topic", "", "a topic's `name`; but for --create, also a regular expression")
+	flags.StringVar(&t.topicID, "topic-id", "", "the `id` of the topic to describe")
+	flags.Int32Var(&t.partitions, "partitions", 0, "how many partitions the topic is to have")
+	flags.Int16Var(&t.replicationFactor, "replication-factor", 0, "how many replicas each partition has")
+	flags.StringVar(&t.assignment, "replica-assignment", "", "the brokers of every partition, as in `1:2,2:3,3:1`")
+	flags.StringArrayVar(&t.settings, "config", nil, "a setting of the new topic, as `key=value`; may be repeated")
+	flags.BoolVar(&t.ifExists, "if-exists", false, "do nothing if there is no such topic")
+	flags.BoolVar(&t.ifNotExists, "if-not-exists", false, "do nothing if the topic exists")
+	flags.BoolVar(&t.excludeInternal, "exclude-internal", false, "leave out internal topics")
+	flags.Bool("topics-with-overrides", false, "describe only topics with settings that are not the default")
+	flags.Int32Var(&t.pageSize, "partition-size-limit-per-response", 2000, "how many partitions to ask about at a time")
+	flags.Bool("force", false, "do not ask before deleting by a pattern")
+	filters := ""
+	for _, filter := range partitionFilters {
+		flags.Bool(filter.flag, false, "describe only partitions "+filter.help)
+		filters += " " + filter.flag
+	}
+	refuse(flags, "delete-config", "use klamm configs --alter --topic NAME --delete-config KEY")
+	refuse(flags, "disable-rack-aware", "the controller places replicas; use --replica-assignment to choose them")
+	completeFromCluster(command, "topic", topicNames)
+	command.RunE = tool(chooseAction(flags,
+		action{"list", "list topics", "", "topic exclude-internal json", t.list},
+		action{"describe", "show partitions, replicas and settings", "", "topic topic-id if-exists exclude-internal topics-with-overrides partition-size-limit-per-response json" + filters, t.describe},
+		action{"create", "create a topic", "topic", "partitions replication-factor replica-assignment config if-not-exists", t.create},
+		action{"alter", "add partitions (klamm configs changes settings)", "topic partitions", "replica-assignment if-exists", t.alter},
+		action{"delete", "delete topics", "topic", "if-exists force", t.delete},
+	))
+	return command
+}
+
+// topicPattern compiles a pattern as Kafka's tools do: it matches whole names, and a comma means "or".
+func topicPattern(text string) (*regexp.Regexp, error) {
+	text = strings.Trim(strings.ReplaceAll(text, " ", ""), `"'`)
+	if text == "*" {
+		text = ".*"
+	}
+	pattern, err := regexp.Compile("^(?:" + strings.ReplaceAll(text, ",", "|") + ")$")
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a regular expression: %w", text, err)
+	}
+	return pattern, nil
+}
+
+// matching returns the topics that a pattern selects. A topic's own name selects that topic alone, though its dots
+// would match others.
+func matching(topics admin.Topics, text string) (admin.Topics, error) {
+	if exact, err := topics.Find(text); err == nil {
+		return admin.Topics{*exact}, nil
+	}
+	pattern, err := topicPattern(text)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(topics), func(t admin.Topic) bool { return !pattern.MatchString(t.Name) }), nil
+}
+
+// selected returns the topics that the flags name. It is an error if they name some and there are none, unless
+// --if-exists or --list is given.
+func (t *topicsTool) selected(s *session) (*client.Client, admin.Topics, error) {
+	c, all, err := s.connectWithTopics()
+	if err != nil {
+		return nil, nil, err
+	}
+	topics, missing := slices.Clone(all), error(nil)
+	if t.topicID != "" {
+		topics = slices.DeleteFunc(topics, func(topic admin.Topic) bool { return topic.ID != t.topicID })
+		missing = fmt.Errorf("no topic has the id %q", t.topicID)
+	} else if t.topic != "" || s.has("alter") || s.has("delete") {
+		if topics, err = matching(all, t.topic); err != nil {
+			return nil, nil, err
+		}
+		missing = admin.NotFound("topic", t.topic, all.Names())
+	}
+	if len(topics) == 0 && missing != nil && !t.ifExists && !s.has("list") {
+		return nil, nil, missing
+	}
+	return c, slices.DeleteFunc(topics, func(topic admin.Topic) bool { return topic.Internal && t.excludeInternal }), nil
+}
+
+func (t *topicsTool) list(s *session) error {
+	_, topics, err := t.selected(s)
+	if err != nil {
+		return err
+	}
+	if s.wantsJSON() {
+		return s.printJSON(topics.Names())
+	}
+	s.printf("%s\n", strings.Join(topics.Names(), "\n"))
+	return nil
+}
+
+func (t *topicsTool) replicaAssignment() (assignment [][]int32, err error) {
+	if t.assignment == "" {
+		return nil, nil
+	}
+	for partition := range strings.SplitSeq(t.assignment, ",") {
+		replicas, err := parseIDs(partition, ":")
+		if err != nil {
+			return nil, fmt.Errorf("--replica-assignment: %w", err)
+		}
+		if assignment = append(assignment, replicas); len(replicas) != len(assignment[0]) {
+			return nil, fmt.Errorf("--replica-assignment: partition %d has %d replicas, and partition 0 has %d", len(assignment)-1, len(replicas), len(assignment[0]))
+		}
+	}
+	return assignment, nil
+}
+
+func (t *topicsTool) newTopic(s *session) (kmsg.CreateTopicsRequestTopic, error) {
+	topic := kmsg.CreateTopicsRequestTopic{Topic: t.topic, NumPartitions: -1, ReplicationFactor: -1}
+	for flag, value := range map[string]int{"partitions": int(t.partitions), "replication-factor": int(t.replicationFactor)} {
+		if _, err := s.atMostOne("replica-assignment", flag); err != nil {
+			return topic, err
+		}
+		if s.has(flag) && value < 1 {
+			return topic, fmt.Errorf("--%s must be 1 or more, not %d", flag, value)
+		}
+	}
+	if s.has("partitions") {
+		topic.NumPartitions = t.partitions
+	}
+	if s.has("replication-factor") {
+		topic.ReplicationFactor = t.replicationFactor
+	}
+	assignment, err := t.replicaAssignment()
+	if err != nil {
+		return topic, err
+	}
+	for i, replicas := range assignment {
+		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
+	}
+	settings, err := client.Read("", "--config", t.settings)
+	for _, setting := range settings {
+		if last, _ := settings.Lookup(setting.Key); last == setting {
+			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting.Key, Value: new(strings.TrimSpace(setting.Value))})
+		}
+	}
+	return topic, err
+}
+
+func (t *topicsTool) create(s *session) error {
+	topic, err := t.newTopic(s)
+	if err != nil {
+		return err
+	}
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.Topics = append(req.Topics, topic)
+	resp, err := req.RequestWith(s.ctx, c)
+	if err != nil {
+		return err
+	}
+	for _, created := range resp.Topics {
+		err := client.Refusal(created.ErrorCode, created.ErrorMessage)
+		if err == nil {
+			s.printf("Created topic %s.\n", t.topic)
+		} else if !t.ifNotExists || !errors.Is(err, kerr.TopicAlreadyExists) {
+			return fmt.Errorf("cannot create topic %q: %w", t.topic, err)
+		}
+	}
+	return nil
+}
+
+func (t *topicsTool) alter(s *session) error {
+	assignment, err := t.replicaAssignment()
+	if err != nil {
+		return err
+	}
+	if assignment != nil && len(assignment) != int(t.partitions) {
+		return fmt.Errorf("--replica-assignment must list all %d partitions, the old ones too, not %d", t.partitions, len(assignment))
+	}
+	c, topics, err := t.selected(s)
+	if err != nil || len(topics) == 0 {
+		return err
+	}
+	req := kmsg.NewPtrCreatePartitionsRequest()
+	for _, topic := range topics {
+		grown := kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: t.partitions}
+		for _, replicas := range assignment[min(len(topic.Partitions), len(assignment)):] {
+			grown.Assignment = append(grown.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: replicas})
+		}
+		req.Topics = append(req.Topics, grown)
+	}
+	resp, err := req.RequestWith(s.ctx, c)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, topic := range resp.Topics {
+		if err := client.Refusal(topic.ErrorCode, topic.ErrorMessage); err != nil {
+			failures = append(failures, fmt.Errorf("cannot add partitions to %q: %w", topic.Topic, err))
+		} else {
+			s.noticef("Topic %s now has %d partitions. Keys will move: a key's new records may go to another partition than its old ones.", topic.Topic, t.partitions)
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (t *topicsTool) delete(s *session) error {
+	c, topics, err := t.selected(s)
+	if err != nil || len(topics) == 0 {
+		return err
+	}
+	if topics[0].Name != t.topic {
+		if topics = slices.DeleteFunc(topics, func(topic admin.Topic) bool { return topic.Internal }); len(topics) == 0 {
+			return fmt.Errorf("%q matches only internal topics, which a pattern does not delete", t.topic)
+		}
+		s.noticef("%q matches these topics, to be deleted: %s", t.topic, strings.Join(topics.Names(), ", "))
+		if !s.has("force") {
+			if err := s.confirm("Delete them, with all their records?"); err != nil {
+				return err
+			}
+		}
+	}
+	req := kmsg.NewPtrDeleteTopicsRequest()
+	req.TopicNames = topics.Names()
+	for _, name := range req.TopicNames {
+		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	resp, err := req.RequestWith(s.ctx, c)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, topic := range resp.Topics {
+		if err := client.Refusal(topic.ErrorCode, topic.ErrorMessage); err != nil {
+			failures = append(failures, fmt.Errorf("cannot delete topic %q: %w", orDefault(topic.Topic, t.topic), err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// orDefault returns what a pointer points to, or fallback for nil.
+func orDefault[T any](pointer *T, fallback T) T {
+	if pointer == nil {
+		return fallback
+	}
+	return *pointer
+}

@@ -1,0 +1,188 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Client is a franz-go client of a cluster that has answered.
+type Client struct {
+	*kgo.Client
+	Versions *kmsg.ApiVersionsResponse // of the first node that answered
+
+	settings   *settings
+	notice     func(string)
+	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set
+}
+
+// Connect returns a client once a bootstrap server has answered and an advertised address has taken a connection.
+// Otherwise it fails at once, or after default.api.timeout.ms if that is set. Warnings go to notice, from any goroutine.
+//
+// The client is an admin client whatever the role. Open gives the producer or consumer.
+func Connect(ctx context.Context, role Role, properties Properties, notice func(string)) (*Client, error) {
+	s, err := translate(role, properties, notice)
+	if err != nil {
+		return nil, err
+	}
+	if len(s.seeds) == 0 {
+		return nil, errors.New("no server to connect to: set bootstrap.servers")
+	}
+	c := &Client{settings: s, notice: notice}
+	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial))...); err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(s.patience); ; {
+		if err = c.bootstrap(ctx); err == nil {
+			return c, nil
+		}
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			c.Close()
+			return nil, err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// Open returns a new franz-go client in the role given to Connect, with more options. It gives notice of each broker
+// that it cannot reach, since it goes on trying.
+func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
+	s := c.settings
+	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice})}, options)...)
+}
+
+// Serves reports whether the cluster knows a request.
+func (c *Client) Serves(key kmsg.Key) bool {
+	return slices.ContainsFunc(c.Versions.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool { return k.ApiKey == key.Int16() })
+}
+
+// Require returns an error if the cluster does not know a request.
+func (c *Client) Require(key kmsg.Key) error {
+	if !c.Serves(key) {
+		return fmt.Errorf("this cluster does not serve %s requests", key.Name())
+	}
+	return nil
+}
+
+// Request sends a request to the broker that it is for, or to the controller that was bootstrapped from.
+func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	if err := c.Require(kmsg.Key(req.Key())); err != nil {
+		return nil, err
+	}
+	if c.controller != nil {
+		return c.controller.Request(ctx, req)
+	}
+	return c.Client.Request(ctx, req)
+}
+
+// greeting is what a bootstrap server answered.
+type greeting struct {
+	seed     *kgo.Broker
+	versions *kmsg.ApiVersionsResponse
+	brokers  []string // their advertised addresses
+}
+
+func (c *Client) bootstrap(ctx context.Context) error {
+	s, seeds := c.settings, c.SeedBrokers()
+	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (greeting, error) { return s.greet(ctx, seeds[i], s.seeds[i]) })
+	if err != nil {
+		return err
+	}
+	if c.Versions = g.versions; s.toControllers {
+		c.controller = g.seed
+		return nil
+	}
+	if len(g.brokers) == 0 {
+		return errors.New("the cluster has no broker that is ready; start one, or wait for it")
+	}
+	reached, err := firstOf(ctx, len(g.brokers), func(ctx context.Context, i int) (string, error) {
+		conn, err := s.dial(ctx, "tcp", g.brokers[i])
+		if err == nil {
+			conn.Close()
+		}
+		return g.brokers[i], err
+	})
+	if err != nil || c.Serves(kmsg.Produce) {
+		return err
+	}
+	// A controller answered in ZooKeeper's place. It only points to the brokers.
+	s.options = append(s.options, kgo.SeedBrokers(g.brokers...))
+	if err := c.UpdateSeedBrokers(reached); err != nil {
+		return err
+	}
+	g, err = s.greet(ctx, c.SeedBrokers()[0], reached)
+	c.Versions = g.versions
+	return err
+}
+
+func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) (g greeting, err error) {
+	versions := kmsg.NewPtrApiVersionsRequest()
+	versions.ClientSoftwareName, versions.ClientSoftwareVersion = "klamm", "0"
+	g.seed = seed
+	if g.versions, err = versions.RequestWith(ctx, seed); err != nil {
+		return g, s.explainSilence(ctx, address, err)
+	}
+	if s.toControllers {
+		return g, nil
+	}
+	if !(&Client{Versions: g.versions}).Serves(kmsg.Metadata) {
+		return g, fmt.Errorf("%s is a controller, not a broker; give the address of a broker's listener", address)
+	}
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{}
+	metadata, err := req.RequestWith(ctx, seed)
+	if err != nil {
+		return g, s.explainRejection(address, err)
+	}
+	for _, broker := range metadata.Brokers {
+		g.brokers = append(g.brokers, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))))
+	}
+	return g, nil
+}
+
+// firstOf makes n attempts at once, and returns the first success or else the error of attempt 0.
+func firstOf[T any](ctx context.Context, n int, attempt func(context.Context, int) (T, error)) (value T, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	values, errs, done := make([]T, n), make([]error, n), make(chan int, n)
+	for i := range n {
+		go func() {
+			values[i], errs[i] = attempt(ctx, i)
+			done <- i
+		}()
+	}
+	for range n {
+		if i := <-done; errs[i] == nil {
+			return values[i], nil
+		}
+	}
+	return value, errs[0]
+}
+
+// Refusal returns nil for no error code, and otherwise an error in the broker's words that errors.Is matches to kerr's.
+func Refusal(code int16, message *string) error {
+	if code == 0 {
+		return nil
+	}
+	r := &refusal{cause: kerr.TypedErrorForCode(code)}
+	if r.message = r.cause.Description; message != nil && *message != "" {
+		r.message = *message
+	}
+	return r
+}
+
+type refusal struct {
+	cause   *kerr.Error
+	message string
+}
+
+func (r *refusal) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.cause.Message) }
+func (r *refusal) Unwrap() error { return r.cause }
