@@ -84,6 +84,8 @@ type Log struct {
 	// Each segment's base is the end of the one before, and only the last, the active one, may be empty.
 	segments []*segment
 	state    state
+	// firstTries is by producer id, and lives on the leader alone.
+	firstTries map[int64]firstTry
 	// recent are the latest boundaries of the active segment, with none left out, up to its end.
 	recent []boundary
 	// cursors are where the latest reads of older data ended.

@@ -29,6 +29,9 @@ type producer struct {
 	// seenMs is when its last batch arrived here. Expiry goes by this rather than by the batch's timestamp,
 	// or a producer of old events would be forgotten between a batch and its retry.
 	seenMs int64
+	// Its last batch, and its last marker, end at these offsets. They are only compared with a Guard, which
+	// does not outlive a leader epoch, so they are not saved.
+	writtenEnd, markerEnd int64
 }
 
 type producedBatch struct {
@@ -86,10 +89,14 @@ func (p *producer) checkClient(b batch.Batch, logEnd int64) error {
 		want = batch.AddSequence(p.lastSequence(), 1)
 	}
 	if b.BaseSequence() != want {
-		return protocol.Errorf(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d in epoch %d, where %d is next",
-			b.ProducerID(), b.BaseSequence(), b.ProducerEpoch(), want)
+		return errOutOfOrder(b.Producer(), want)
 	}
 	return p.checkTransaction(b)
+}
+
+func errOutOfOrder(from batch.Producer, want int32) error {
+	return protocol.Errorf(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d in epoch %d, where %d is next",
+		from.ID, from.BaseSequence, from.Epoch, want)
 }
 
 // checkCoordinator checks a batch that a coordinator writes in the producer's name.
@@ -97,18 +104,29 @@ func (p *producer) checkCoordinator(b batch.Batch) error {
 	if err := p.checkEpoch(b); err != nil {
 		return err
 	}
-	if marker, ok := b.Marker(); ok && p != nil && marker.CoordinatorEpoch < p.coordinatorEpoch {
-		return protocol.Errorf(kerr.TransactionCoordinatorFenced, "the marker for producer %d is from coordinator epoch %d, but the log has one from %d",
-			b.ProducerID(), marker.CoordinatorEpoch, p.coordinatorEpoch)
+	if marker, ok := b.Marker(); ok {
+		return p.checkCoordinatorEpoch(marker)
 	}
 	return p.checkTransaction(b)
 }
 
-func (p *producer) checkEpoch(b batch.Batch) error {
-	if p != nil && b.ProducerEpoch() < p.epoch {
-		return protocol.Errorf(kerr.InvalidProducerEpoch, "producer %d is in epoch %d, past the batch's %d", b.ProducerID(), p.epoch, b.ProducerEpoch())
+func (p *producer) checkCoordinatorEpoch(marker batch.Marker) error {
+	if p != nil && marker.CoordinatorEpoch < p.coordinatorEpoch {
+		return protocol.Errorf(kerr.TransactionCoordinatorFenced, "the marker for producer %d is from coordinator epoch %d, but the log has one from %d",
+			marker.ProducerID, marker.CoordinatorEpoch, p.coordinatorEpoch)
 	}
 	return nil
+}
+
+func (p *producer) checkEpoch(b batch.Batch) error {
+	if p != nil && b.ProducerEpoch() < p.epoch {
+		return errOldEpoch(b.ProducerID(), p.epoch, b.ProducerEpoch())
+	}
+	return nil
+}
+
+func errOldEpoch(producerID int64, current, sent int16) error {
+	return protocol.Errorf(kerr.InvalidProducerEpoch, "producer %d is in epoch %d, past the batch's %d", producerID, current, sent)
 }
 
 func (p *producer) checkTransaction(b batch.Batch) error {
@@ -123,7 +141,7 @@ func (p *producer) record(b batch.Batch, nowMs int64) {
 	if p.epoch != b.ProducerEpoch() {
 		p.epoch, p.batches = b.ProducerEpoch(), p.batches[:0]
 	}
-	p.lastTimestamp, p.seenMs = b.MaxTimestamp(), nowMs
+	p.lastTimestamp, p.seenMs, p.writtenEnd = b.MaxTimestamp(), nowMs, b.LastOffset()+1
 	if b.IsControl() || b.BaseSequence() < 0 {
 		return
 	}
@@ -146,16 +164,20 @@ type ProducerState struct {
 	TransactionStart int64
 }
 
+func (p *producer) describe(id int64) ProducerState {
+	return ProducerState{
+		ID: id, Epoch: p.epoch, LastSequence: p.lastSequence(), LastTimestamp: p.lastTimestamp,
+		CoordinatorEpoch: p.coordinatorEpoch, TransactionStart: p.transactionStart,
+	}
+}
+
 // Producers returns the producers that the log remembers, by id.
 func (l *Log) Producers() []ProducerState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var all []ProducerState
 	for id, p := range l.state.producers {
-		all = append(all, ProducerState{
-			ID: id, Epoch: p.epoch, LastSequence: p.lastSequence(), LastTimestamp: p.lastTimestamp,
-			CoordinatorEpoch: p.coordinatorEpoch, TransactionStart: p.transactionStart,
-		})
+		all = append(all, p.describe(id))
 	}
 	slices.SortFunc(all, func(a, b ProducerState) int { return cmp.Compare(a.ID, b.ID) })
 	return all
@@ -170,5 +192,8 @@ func (l *Log) ExpireProducers(now time.Time) {
 }
 
 func (l *Log) expireProducers(nowMs int64) {
+	maps.DeleteFunc(l.firstTries, func(_ int64, first firstTry) bool {
+		return nowMs-first.seenMs >= l.config.ProducerExpiry.Milliseconds()
+	})
 	maps.DeleteFunc(l.state.producers, func(_ int64, p *producer) bool { return p.isExpired(nowMs, l.config.ProducerExpiry) })
 }

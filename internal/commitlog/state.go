@@ -39,7 +39,7 @@ func (s *state) apply(b batch.Batch, nowMs int64, expiry time.Duration) (abort, 
 
 	switch {
 	case isMarker:
-		p.coordinatorEpoch = marker.CoordinatorEpoch
+		p.coordinatorEpoch, p.markerEnd = marker.CoordinatorEpoch, p.writtenEnd
 		if p.inTransaction() {
 			return s.finish(p, b.BaseOffset()), !marker.Commit
 		}

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -73,14 +72,20 @@ func replayBatch(machine Machine, b batch.Batch, from int64) error {
 	if err := b.CheckCRC(); err != nil {
 		return err
 	}
+	if marker, ok := b.Marker(); ok {
+		return machine.Replay(Record{Marker: new(marker)})
+	}
+	if b.IsControl() {
+		return nil // compaction has emptied it, long after all of its transaction's records
+	}
+	var producer *batch.Producer
 	if b.IsTransactional() {
-		// To apply it could expose what was aborted, and to skip it could lose what was committed.
-		return errors.New("the batch is part of a transaction, which this release cannot replay")
+		producer = new(b.Producer())
 	}
 	return b.Records(func(record *batch.Record) error {
 		if record.Offset < from {
 			return nil
 		}
-		return machine.Replay(Record{Key: record.Key, Value: record.Value})
+		return machine.Replay(Record{Key: record.Key, Value: record.Value, Producer: producer})
 	})
 }

@@ -1,6 +1,6 @@
 // Package coordinator runs a state machine on each partition of an internal topic that this broker leads.
 //
-// The machine is pure. An event and the time go in; records, replies and timers come out, through a Step.
+// The machine is pure. An event and the time go in; records, replies, requests and timers come out, through a Step.
 // A record changes the machine at once, by the same Replay that rebuilds it on another broker, so the machine
 // runs ahead of what is committed. No client can tell, because every reply, even to a read, is held back
 // until the high watermark has passed all the records written before it.
@@ -11,6 +11,8 @@ import (
 	"math"
 	"time"
 	"unicode/utf16"
+
+	"github.com/klamm-io/klamm/internal/batch"
 )
 
 // Machine is the state that one partition's records describe. It has no I/O, clock or goroutine of its own.
@@ -25,6 +27,15 @@ type Machine interface {
 // Record is one entry of a coordinator's log. A nil Value deletes the key.
 type Record struct {
 	Key, Value []byte
+	// Producer is set on a record that is part of a transaction. Only records that share the pointer share a batch.
+	Producer *batch.Producer
+	// Marker is set, and nothing else, on an entry that ends a transaction.
+	Marker *batch.Marker
+}
+
+// joins reports whether the record may follow another in one batch.
+func (r Record) joins(before Record) bool {
+	return r.Producer == before.Producer && r.Marker == nil && before.Marker == nil
 }
 
 // Reply answers one request. A machine may keep it, to answer during a later event.
@@ -40,6 +51,8 @@ type Output struct {
 	// Runs holds the records, in order. The records of one run must be stored in one batch, all or none.
 	Runs    [][]Record
 	Replies []func()
+	// Requests are to be sent once the records, and all before them, are committed.
+	Requests []any
 }
 
 // Step is what a machine may do during one event.
@@ -57,12 +70,16 @@ func (s *Step) Write(record Record) {
 	if err := s.machine.Replay(record); err != nil {
 		panic(fmt.Sprintf("coordinator: a machine cannot replay its own record: %v", err))
 	}
-	if !s.inRun {
+	if !s.inRun || !record.joins(s.out.Runs[len(s.out.Runs)-1][0]) {
 		s.out.Runs, s.inRun = append(s.out.Runs, nil), true
 	}
 	last := &s.out.Runs[len(s.out.Runs)-1]
 	*last = append(*last, record)
 }
+
+// Request asks for work outside the machine, once the step's records, and all before them, are committed.
+// Its outcome is a later event. If the machine is dropped first, its successor must ask again from Start.
+func (s *Step) Request(request any) { s.out.Requests = append(s.out.Requests, request) }
 
 // Cut says that the records so far make sense without those to come, so that a crash may part them.
 // A step that writes without bound must cut, to keep batches small.

@@ -37,8 +37,11 @@ type Options[M Machine] struct {
 	Name       string // "group", for logs and metrics
 	NewMachine func() M
 	Settings   func() Settings
-	Logger     *slog.Logger          // nil for none
-	Metrics    prometheus.Registerer // nil for none
+	// Send carries out a machine's request, on a goroutine of its own, and returns the event that tells the
+	// machine. It keeps trying until ctx ends, with the machine, and then returns nil.
+	Send    func(ctx context.Context, request any, leaderEpoch int32) (outcome func(M, *Step))
+	Logger  *slog.Logger          // nil for none
+	Metrics prometheus.Registerer // nil for none
 }
 
 // Runtime runs a machine for each partition that it is told to lead. Events run on their callers' goroutines,
@@ -118,10 +121,8 @@ func (r *Runtime[M]) reload(old *shard[M], cause error) {
 	repeats := min(next.failures.Load()-1, 6)
 	pause := 20*time.Millisecond<<repeats + old.loadTime*time.Duration(repeats)
 	r.spawn(func() {
-		select {
-		case <-time.After(pause):
+		if next.pause(pause) {
 			next.load()
-		case <-next.retired:
 		}
 	})
 }
@@ -209,15 +210,19 @@ func Await[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, ev
 	})
 	h, err := receive(ctx, answered, s.retired)
 	if err == nil {
-		_, err = receive(ctx, h.until.done, s.retired)
-	}
-	if err == nil {
-		err = clientError(h.until.err)
+		err = s.awaitCommit(ctx, h.until)
 	}
 	if err != nil {
 		return none, err
 	}
 	return h.answer, nil
+}
+
+func (s *shard[M]) awaitCommit(ctx context.Context, w *write) error {
+	if _, err := receive(ctx, w.done, s.retired); err != nil {
+		return err
+	}
+	return clientError(w.err)
 }
 
 // receive waits for a value, and prefers one that is there to the shard's end.

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -34,7 +35,14 @@ func (m *store) Replay(record Record) error {
 	if string(record.Key) == "damaged" {
 		return errors.New("damaged")
 	}
-	m.values[string(record.Key)] = string(record.Value)
+	switch {
+	case record.Marker != nil:
+		m.values["history"] += fmt.Sprintf("end %d;", record.Marker.ProducerID)
+	case record.Producer != nil:
+		m.values["history"] += fmt.Sprintf("%s by %d;", record.Key, record.Producer.ID)
+	default:
+		m.values[string(record.Key)] = string(record.Value)
+	}
 	return nil
 }
 
@@ -45,13 +53,18 @@ type fixture struct {
 	t         *testing.T
 	partition *testPartition
 	onReplay  func()
+	sent      chan any
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, partition: newTestPartition(), onReplay: func() {}}
+	f := &fixture{t: t, partition: newTestPartition(), onReplay: func() {}, sent: make(chan any, 8)}
 	f.Runtime = New(Options[*store]{
 		NewMachine: func() *store { return &store{values: map[string]string{}, onReplay: f.onReplay} },
 		Settings:   func() Settings { return Settings{CommitTimeout: commitTimeout, Codec: batch.Snappy} },
+		Send: func(_ context.Context, request any, _ int32) func(*store, *Step) {
+			f.sent <- request
+			return func(_ *store, step *Step) { step.Write(Record{Key: []byte("sent"), Value: []byte("yes")}) }
+		},
 	})
 	t.Cleanup(f.Close)
 	f.Lead(0, f.partition, 1)
@@ -81,7 +94,7 @@ func (f *fixture) start(event func(*store, *Step, Reply[string])) request {
 
 func (f *fixture) put(key, value string) request {
 	return f.start(func(_ *store, step *Step, reply Reply[string]) {
-		step.Write(Record{[]byte(key), []byte(value)})
+		step.Write(Record{Key: []byte(key), Value: []byte(value)})
 		reply.Send(step, "ok")
 	})
 }
@@ -134,7 +147,7 @@ func TestAReplyKeptFromAnEarlierEventWaitsForTheRecordsOfTheLater(t *testing.T) 
 		kept := f.start(func(m *store, step *Step, reply Reply[string]) {
 			step.Schedule(&m.timer, time.Second, func(step *Step) {
 				reply.Send(step, "fired")
-				step.Write(Record{[]byte("k"), []byte("v")})
+				step.Write(Record{Key: []byte("k"), Value: []byte("v")})
 			})
 		})
 		time.Sleep(2 * time.Second)
@@ -216,7 +229,7 @@ func TestALargeStepIsSplitOnlyWhereItCuts(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		f.expect(f.start(func(_ *store, step *Step, reply Reply[string]) {
 			for i := range 6 {
-				step.Write(Record{[]byte("k"), make([]byte, batchTargetBytes)})
+				step.Write(Record{Key: []byte("k"), Value: make([]byte, batchTargetBytes)})
 				if i == 1 {
 					step.Cut()
 				}
@@ -237,7 +250,9 @@ func TestRequestsWaitBrieflyForALoad(t *testing.T) {
 		f.Lead(0, f.partition, 2)
 		f.expect(f.get("k"), "COORDINATOR_LOAD_IN_PROGRESS")
 
-		f.Post(func(m *store, step *Step) { step.Write(Record{[]byte("k"), []byte(m.values["k"] + ", posted")}) })
+		f.Post(func(m *store, step *Step) {
+			step.Write(Record{Key: []byte("k"), Value: []byte(m.values["k"] + ", posted")})
+		})
 		read := f.get("k")
 		f.expectWaiting(read)
 		close(proceed)
@@ -246,15 +261,11 @@ func TestRequestsWaitBrieflyForALoad(t *testing.T) {
 }
 
 func TestALogThatCannotBeReplayedIsNotServed(t *testing.T) {
-	for key, producer := range map[string]batch.Producer{
-		"damaged": batch.NoProducer, "in a transaction": {ID: 1, BaseSequence: -1, Transactional: true},
-	} {
-		inBubble(t, func(f *fixture) {
-			f.appendBehindItsBack(producer, key, "v")
-			f.Lead(0, f.partition, 2)
-			f.expect(f.get("k"), "COORDINATOR_NOT_AVAILABLE")
-		})
-	}
+	inBubble(t, func(f *fixture) {
+		f.appendBehindItsBack(batch.NoProducer, "damaged", "v")
+		f.Lead(0, f.partition, 2)
+		f.expect(f.get("k"), "COORDINATOR_NOT_AVAILABLE")
+	})
 }
 
 func TestResigningEndsWaitsAndTimers(t *testing.T) {
@@ -272,7 +283,7 @@ func TestResigningEndsWaitsAndTimers(t *testing.T) {
 func TestAnIdlePartitionHasNoGoroutine(t *testing.T) {
 	f := newFixture(t)
 	_, err := Call(t.Context(), f.Runtime, 0, func(m *store, step *Step) bool {
-		step.Write(Record{[]byte("k"), []byte("v")})
+		step.Write(Record{Key: []byte("k"), Value: []byte("v")})
 		step.Schedule(&m.timer, time.Hour, func(*Step) {})
 		return true
 	})
@@ -293,7 +304,7 @@ func TestAcknowledgedWritesSurviveFailedAppends(t *testing.T) {
 		writers.Go(func() {
 			for i := 0; i < 200; {
 				_, err := Call(context.Background(), f.Runtime, 0, func(_ *store, step *Step) bool {
-					step.Write(Record{fmt.Append(nil, w, "/", i), []byte("v")})
+					step.Write(Record{Key: fmt.Append(nil, w, "/", i), Value: []byte("v")})
 					return true
 				})
 				if err != nil {
@@ -326,4 +337,52 @@ func TestPartitionForIsKafkas(t *testing.T) {
 			t.Errorf("%q: got %d, want %d", key, got, want)
 		}
 	}
+}
+
+func TestARequestLeavesOnlyOnceItsRecordsAreCommitted(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		f.partition.hold()
+		f.expect(f.start(func(_ *store, step *Step, reply Reply[string]) {
+			step.Write(Record{Key: []byte("k"), Value: []byte("v")})
+			step.Request("work")
+			reply.Send(step, "ok")
+		}), "COORDINATOR_NOT_AVAILABLE")
+		time.Sleep(3 * commitTimeout)
+		if len(f.sent) > 0 {
+			f.t.Fatal("the request left before the commit")
+		}
+		f.partition.release()
+		<-f.sent
+		synctest.Wait()
+		f.expect(f.get("sent"), "yes")
+	})
+}
+
+func TestTransactionsAreStoredInBatchesOfTheirOwnAndCheckedFirst(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		marker := batch.Marker{ProducerID: 1, ProducerEpoch: 3, Commit: true}
+		write := func(records ...Record) error {
+			check := func(log *commitlog.Log, _ int32) error { return log.CheckMarker(marker, 2) }
+			_, err := CallChecked(f.t.Context(), f.Runtime, 0, check, func(_ *store, step *Step) bool {
+				for _, record := range records {
+					step.Write(record)
+				}
+				return true
+			})
+			return err
+		}
+		one, two := &batch.Producer{ID: 1, Epoch: 2}, &batch.Producer{ID: 2}
+		if err := write(Record{Key: []byte("a"), Producer: one}, Record{Key: []byte("b"), Producer: two},
+			Record{Key: []byte("k"), Value: []byte("v")}, Record{Marker: new(marker)}); err != nil {
+			f.t.Fatal(err)
+		}
+		marker.ProducerEpoch--
+		if err := write(Record{Marker: &marker}); !errors.Is(err, kerr.InvalidProducerEpoch) {
+			f.t.Fatalf("an old marker: %v", err)
+		}
+		f.expect(f.get("history"), "a by 1;b by 2;end 1;")
+		f.Lead(0, f.partition, 2)
+		f.expect(f.get("history"), "a by 1;b by 2;end 1;")
+		f.expect(f.get("k"), "v")
+	})
 }

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,10 @@ type shard[M Machine] struct {
 	partition Partition
 	epoch     int32
 
-	loaded   chan struct{} // closed once driver and settings are set
-	retired  chan struct{}
+	loaded   chan struct{}   // closed once driver and settings are set
+	ctx      context.Context // ends when the shard is retired
+	cancel   context.CancelFunc
+	retired  <-chan struct{}
 	failures atomic.Int32 // loads and appends that have failed since the last append that did not
 	alarm    *time.Timer  // rings for the machine's next timer
 	settings Settings
@@ -24,6 +27,8 @@ type shard[M Machine] struct {
 
 	postedMu sync.Mutex // apart from mu, so that posting never waits for a long event
 	posted   []func(M, *Step)
+
+	checkedMu sync.Mutex // held from a Check until what it allowed is in the log; taken before mu
 
 	mu      sync.Mutex
 	driver  *Driver[M]
@@ -38,10 +43,9 @@ type shard[M Machine] struct {
 }
 
 func (r *Runtime[M]) newShard(index int32, partition Partition, epoch int32) *shard[M] {
-	s := &shard[M]{
-		runtime: r, index: index, partition: partition, epoch: epoch,
-		loaded: make(chan struct{}), retired: make(chan struct{}),
-	}
+	s := &shard[M]{runtime: r, index: index, partition: partition, epoch: epoch, loaded: make(chan struct{})}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.retired = s.ctx.Done()
 	s.alarm = time.AfterFunc(time.Hour, func() { r.spawn(s.ring) })
 	s.alarm.Stop()
 	return s
@@ -49,7 +53,7 @@ func (r *Runtime[M]) newShard(index int32, partition Partition, epoch int32) *sh
 
 // retire is called once, by whoever takes the shard out of the runtime's map.
 func (s *shard[M]) retire() {
-	close(s.retired)
+	s.cancel()
 	s.alarm.Stop()
 }
 
@@ -99,6 +103,9 @@ func (s *shard[M]) step(event func(M, *Step)) {
 	}
 	for _, send := range out.Replies {
 		send()
+	}
+	for _, request := range out.Requests {
+		s.dispatch(request)
 	}
 }
 

@@ -12,11 +12,12 @@ const batchTargetBytes = 512 << 10
 
 // write is one batch on its way to being committed. With no records, it only waits for what is in the log.
 type write struct {
-	records   []batch.Record
+	records   []Record
 	sizeBytes int
 
-	done chan struct{}
-	err  error // set before done is closed
+	appended chan struct{} // closed once it is in the log
+	done     chan struct{}
+	err      error // set before done is closed
 }
 
 func (w *write) finish(err error) {
@@ -31,14 +32,16 @@ func (s *shard[M]) enqueue(records []Record) {
 	for _, record := range records {
 		size += len(record.Key) + len(record.Value)
 	}
-	if len(s.queue) == 0 || s.last.sizeBytes+size > batchTargetBytes {
-		s.last = &write{done: make(chan struct{})}
+	if len(s.queue) == 0 || s.last.sizeBytes+size > batchTargetBytes || !s.last.takes(records) {
+		s.last = &write{appended: make(chan struct{}), done: make(chan struct{})}
 		s.queue = append(s.queue, s.last)
 	}
 	s.last.sizeBytes += size
-	for _, record := range records {
-		s.last.records = append(s.last.records, batch.Record{Key: record.Key, Value: record.Value})
-	}
+	s.last.records = append(s.last.records, records...)
+}
+
+func (w *write) takes(run []Record) bool {
+	return len(run) == 0 || len(w.records) == 0 || run[0].joins(w.records[0])
 }
 
 // barrier returns a write whose success means that all the machine has replayed is committed.
@@ -68,6 +71,7 @@ func (s *shard[M]) writeNext() (more bool) {
 		s.runtime.reload(s, err)
 		return false
 	}
+	close(w.appended)
 	s.partition.AwaitCommit(s.endOffset, s.epoch, time.Now().Add(s.settings.CommitTimeout), w.finish)
 
 	s.mu.Lock()
@@ -82,11 +86,7 @@ func (s *shard[M]) append(w *write) error {
 	if len(records) == 0 {
 		return nil
 	}
-	nowMs := time.Now().UnixMilli()
-	for i := range records {
-		records[i].Timestamp = nowMs
-	}
-	b, err := batch.Build(nil, batch.NoProducer, s.settings.Codec, records)
+	b, err := s.build(records, time.Now().UnixMilli())
 	if err != nil {
 		return err
 	}
@@ -102,4 +102,19 @@ func (s *shard[M]) append(w *write) error {
 	s.runtime.metrics.batches.Inc()
 	s.runtime.metrics.records.Add(float64(len(records)))
 	return nil
+}
+
+func (s *shard[M]) build(records []Record, nowMs int64) (batch.Batch, error) {
+	producer := batch.NoProducer
+	switch first := records[0]; {
+	case first.Marker != nil:
+		return batch.BuildMarker(*first.Marker, nowMs), nil
+	case first.Producer != nil:
+		producer = batch.Producer{ID: first.Producer.ID, Epoch: first.Producer.Epoch, BaseSequence: -1, Transactional: true}
+	}
+	stamped := make([]batch.Record, len(records))
+	for i, record := range records {
+		stamped[i] = batch.Record{Timestamp: nowMs, Key: record.Key, Value: record.Value}
+	}
+	return batch.Build(nil, producer, s.settings.Codec, stamped)
 }

@@ -74,8 +74,9 @@ func (m *Machine) Delete(s *step, groupID string) error {
 // delete removes the offsets first, so that a crash midway leaves a group that can be deleted again.
 func (g *group) delete(s *step) {
 	for _, topic := range sortedKeys(g.offsets) {
-		g.deleteOffsetsIf(s, topic, func(storedOffset) bool { return true })
+		g.deleteOffsetsIf(s, topic, func(int32, storedOffset) bool { return true })
 	}
+	g.deletePendingIf(s, func(string, storedOffset) bool { return true })
 	for _, id := range sortedKeys(g.classic.promised) {
 		g.classic.forgetPromise(s, id)
 	}

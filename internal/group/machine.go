@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 type step = coordinator.Step
@@ -30,24 +31,26 @@ type Settings struct {
 
 // Machine holds the groups of one partition.
 type Machine struct {
-	settings Settings
-	uniqueID func() string
-	groups   map[string]*group
-	expiry   coordinator.Timer // set while there are groups
-	started  bool              // the log is loaded, so each record now replayed is this machine's own
+	settings    Settings
+	uniqueID    func() string
+	groups      map[string]*group
+	pendingKeys map[int64][]pendingKey // by producer id
+	expiry      coordinator.Timer      // set while there are groups
+	started     bool                   // the log is loaded, so each record now replayed is this machine's own
 }
 
 // group is a group id's offsets and its members. The two are stored under separate keys, and either can be
 // there without the other. All that the offsets ask of the members is in membership.go.
 type group struct {
 	id      string
-	offsets map[string]map[int32]storedOffset // by topic and partition; no inner map is empty
+	offsets map[string]map[int32]storedOffset           // by topic and partition; no inner map is empty
+	pending map[protocol.TopicPartition][]pendingOffset // in the order of their records; no slice is empty
 	classic *classic
 }
 
 // New returns a machine with no groups. uniqueID gives the random part of each member id.
 func New(settings Settings, uniqueID func() string) *Machine {
-	return &Machine{settings: settings, uniqueID: uniqueID, groups: map[string]*group{}}
+	return &Machine{settings: settings, uniqueID: uniqueID, groups: map[string]*group{}, pendingKeys: map[int64][]pendingKey{}}
 }
 
 // Start gives every loaded member a whole session in which to find this coordinator.

@@ -15,13 +15,14 @@ func (g *group) isEmpty() bool { return g.classic.state == Empty }
 
 // admitCommit fences a commit by member, instance and generation, so that a member that has lost its
 // partitions cannot overwrite the progress of the next owner. Anyone may commit for an empty group.
-func (g *group) admitCommit(s *step, who Identity, generation int32) error {
-	c := g.classic
-	if generation < 0 && c.state == Empty {
+// So may a transaction that names no member, as old clients' do: its transactional id is all that fences it.
+func (g *group) admitCommit(s *step, req *CommitRequest) error {
+	c, isTransactional := g.classic, req.Producer != nil
+	if req.Generation < 0 && (c.state == Empty || isTransactional && req.Identity == Identity{}) {
 		return nil
 	}
-	m, err := c.findCurrent(who, generation)
-	if err != nil {
+	m, err := c.findCurrent(req.Identity, req.Generation)
+	if err != nil || isTransactional { // a producer's commit says nothing of its consumer's health
 		return err
 	}
 	if c.state == CompletingRebalance { // the member has the generation, but not yet the partitions

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -30,13 +31,15 @@ func (o storedOffset) isFor(topicID protocol.UUID) bool {
 	return o.topicID == topicID || o.topicID.IsZero() || topicID.IsZero()
 }
 
-// CommitRequest is an OffsetCommit of any version.
+// CommitRequest is an OffsetCommit or a TxnOffsetCommit of any version.
 type CommitRequest struct {
 	Group string
 	Identity
 	Generation  int32 // negative from a client that is not a member
 	RetentionMs int64 // -1 for the broker's
 	Commits     []Commit
+	// Producer is set if the offsets are part of its transaction. They are then pending until its marker.
+	Producer *batch.Producer
 }
 
 // Commit is one offset to store, for a partition that exists.
@@ -54,7 +57,7 @@ func (m *Machine) Commit(s *step, req *CommitRequest) ([]error, error) {
 		return nil, kerr.InvalidGroupID
 	}
 	if g := m.groups[req.Group]; g != nil {
-		if err := g.admitCommit(s, req.Identity, req.Generation); err != nil {
+		if err := g.admitCommit(s, req); err != nil {
 			return nil, err
 		}
 	} else if req.Generation >= 0 {
@@ -85,7 +88,9 @@ func (m *Machine) Commit(s *step, req *CommitRequest) ([]error, error) {
 			const never = 1 << 62 // keeps the sum from wrapping round into the past
 			stored.expireMs = nowMs + min(max(req.RetentionMs, 0), never)
 		}
-		s.Write(offsetRecord(req.Group, commit.TopicPartition, stored))
+		record := offsetRecord(req.Group, commit.TopicPartition, stored)
+		record.Producer = req.Producer
+		s.Write(record)
 	}
 	m.scheduleExpiry(s)
 	return errs, nil
@@ -138,7 +143,7 @@ func (m *Machine) DeleteOffsets(s *step, groupID string, partitions []protocol.T
 	for i, partition := range partitions {
 		if inUse(partition.Topic) {
 			errs[i] = kerr.GroupSubscribedToTopic
-		} else if _, ok := g.offsets[partition.Topic][partition.Partition]; ok {
+		} else if _, ok := g.offsets[partition.Topic][partition.Partition]; ok || len(g.pending[partition]) > 0 {
 			s.Write(offsetTombstone(g.id, partition))
 			s.Cut()
 		}
@@ -151,9 +156,13 @@ func (m *Machine) TopicsDeleted(s *step, deleted map[string]protocol.UUID) {
 	for _, g := range m.sortedGroups() {
 		for _, topic := range sortedKeys(g.offsets) {
 			if id, ok := deleted[topic]; ok {
-				g.deleteOffsetsIf(s, topic, func(o storedOffset) bool { return o.isFor(id) })
+				g.deleteOffsetsIf(s, topic, func(_ int32, o storedOffset) bool { return o.isFor(id) })
 			}
 		}
+		g.deletePendingIf(s, func(topic string, o storedOffset) bool {
+			id, ok := deleted[topic]
+			return ok && o.isFor(id)
+		})
 	}
 }
 
@@ -180,20 +189,24 @@ func (m *Machine) expire(s *step) {
 		inUse, _ := g.topicsInUse()
 		for _, topic := range sortedKeys(g.offsets) {
 			if !inUse(topic) {
-				g.deleteOffsetsIf(s, topic, isExpired)
+				g.deleteOffsetsIf(s, topic, func(partition int32, o storedOffset) bool {
+					return isExpired(o) && len(g.pending[protocol.TopicPartition{Topic: topic, Partition: partition}]) == 0
+				})
 			}
 		}
-		if g.isEmpty() && len(g.offsets) == 0 {
+		if g.isEmpty() && !g.hasOffsets() {
 			g.delete(s)
 		}
 	}
 	m.scheduleExpiry(s)
 }
 
-func (g *group) deleteOffsetsIf(s *step, topic string, isDoomed func(storedOffset) bool) {
+func (g *group) hasOffsets() bool { return len(g.offsets) > 0 || len(g.pending) > 0 }
+
+func (g *group) deleteOffsetsIf(s *step, topic string, isDoomed func(partition int32, o storedOffset) bool) {
 	doomed := map[int32]bool{}
 	for partition, stored := range g.offsets[topic] {
-		if isDoomed(stored) {
+		if isDoomed(partition, stored) {
 			doomed[partition] = true
 		}
 	}

@@ -11,11 +11,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Replay applies one record. Each holds the whole value of its key and depends on no other, so any history
 // that compaction leaves can be replayed.
 func (m *Machine) Replay(record coordinator.Record) error {
+	if record.Marker != nil {
+		m.replayMarker(record.Marker)
+		return nil
+	}
 	if len(record.Key) < 2 {
 		return errors.New("a record has no key")
 	}
@@ -35,8 +40,10 @@ func (m *Machine) replayOffset(record coordinator.Record) error {
 	if err := key.UnsafeReadFrom(record.Key); err != nil {
 		return fmt.Errorf("the key of an offset is damaged: %w", err)
 	}
+	partition := protocol.TopicPartition{Topic: key.Topic, Partition: key.Partition}
 	if record.Value == nil {
 		if g := m.groups[key.Group]; g != nil {
+			delete(g.pending, partition)
 			delete(g.offsets[key.Topic], key.Partition)
 			if len(g.offsets[key.Topic]) == 0 {
 				delete(g.offsets, key.Topic)
@@ -59,16 +66,25 @@ func (m *Machine) replayOffset(record coordinator.Record) error {
 		stored.expireMs = value.ExpireTimestamp
 	}
 	g := m.ensureGroup(key.Group)
-	partitions := g.offsets[key.Topic]
+	if record.Producer != nil {
+		m.replayPending(g, partition, pendingOffset{storedOffset: stored, producerID: record.Producer.ID})
+	} else {
+		g.setOffset(partition, stored)
+		overtake(g.pending[partition])
+	}
+	return nil
+}
+
+func (g *group) setOffset(partition protocol.TopicPartition, stored storedOffset) {
+	partitions := g.offsets[partition.Topic]
 	if partitions == nil {
 		if g.offsets == nil {
 			g.offsets = map[string]map[int32]storedOffset{}
 		}
 		partitions = map[int32]storedOffset{}
-		g.offsets[strings.Clone(key.Topic)] = partitions
+		g.offsets[strings.Clone(partition.Topic)] = partitions
 	}
-	partitions[key.Partition] = stored
-	return nil
+	partitions[partition.Partition] = stored
 }
 
 func checkValue(decodeErr error, value []byte, newest uint16) error {
@@ -88,7 +104,7 @@ func (m *Machine) replayGroup(record coordinator.Record) error {
 	}
 	if record.Value == nil {
 		// Offsets have tombstones of their own, and stay without them.
-		if g := m.groups[key.Group]; g != nil && len(g.offsets) > 0 {
+		if g := m.groups[key.Group]; g != nil && g.hasOffsets() {
 			g.classic = newClassic(g.id, &m.settings)
 		} else {
 			delete(m.groups, key.Group)

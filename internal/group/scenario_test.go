@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -132,6 +133,10 @@ func (s *scenario) printRecord(record coordinator.Record) {
 	var key kmsg.OffsetCommitKey
 	var value kmsg.GroupMetadataValue
 	switch isOffset := key.ReadFrom(record.Key) == nil; {
+	case record.Marker != nil:
+		s.print("log: marker")
+	case record.Producer != nil:
+		s.print("log: pending offset in %s", key.Topic)
 	case isOffset && record.Value == nil:
 		s.print("log: delete offset in %s", key.Topic)
 	case isOffset:
@@ -204,13 +209,24 @@ func (s *scenario) request(m *Machine, st *step, verb, name string, args argumen
 		say(outcome(m.Heartbeat(st, "g", who, generation)))
 	case "leave":
 		say(firstOutcome(m.Leave(st, "g", []Identity{who}), nil))
+	case "end":
+		m.EndTransaction(st, batch.Marker{ProducerID: int64(args.number("producer", 0)), Commit: args["with"] == "commit"})
 	case "commit":
+		var producer *batch.Producer
+		if id := args.number("producer", 0); id > 0 {
+			producer = &batch.Producer{ID: int64(id)}
+		}
 		say(firstOutcome(m.Commit(st, &CommitRequest{
-			Group: "g", Identity: who, Generation: generation, RetentionMs: int64(args.number("retention-ms", -1)),
+			Producer: producer,
+			Group:    "g", Identity: who, Generation: generation, RetentionMs: int64(args.number("retention-ms", -1)),
 			Commits: []Commit{{args.partition(), args.topicID(), Offset{int64(args.number("offset", 0)), -1, args["metadata"]}, -1}},
 		})))
 	case "fetch":
-		say(fmt.Sprint(m.Offset("g", args.partition(), args.topicID()).Offset))
+		text := fmt.Sprint(m.Offset("g", args.partition(), args.topicID()).Offset)
+		if m.IsPending("g", args.partition()) {
+			text += ", unstable"
+		}
+		say(text)
 	case "delete-offset":
 		say(firstOutcome(m.DeleteOffsets(st, "g", []protocol.TopicPartition{args.partition()})))
 	case "delete-topic":

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
+	"iter"
 	"strconv"
 )
 
@@ -64,4 +65,20 @@ func (tp TopicPartition) String() string {
 type PartitionID struct {
 	TopicID   UUID
 	Partition int32
+}
+
+// ByTopic yields each run of partitions that have one topic, as requests and records list them.
+func ByTopic(partitions []TopicPartition) iter.Seq2[string, []int32] {
+	return func(yield func(string, []int32) bool) {
+		var indexes []int32
+		for i, p := range partitions {
+			indexes = append(indexes, p.Partition)
+			if i+1 == len(partitions) || partitions[i+1].Topic != p.Topic {
+				if !yield(p.Topic, indexes) {
+					return
+				}
+				indexes = nil
+			}
+		}
+	}
 }
