@@ -1,0 +1,135 @@
+// Package oracle starts Apache Kafka and Klamm from the same properties, plays the same script against each, and
+// compares what they answer. A difference is a bug in Klamm, unless the script names its row in docs/compatibility.md.
+package oracle
+
+import (
+	"context"
+	"errors"
+	"log"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/test/harness"
+)
+
+// The tests share these pairs. Each starts on first use.
+var (
+	single = &pair{nodes: 1, properties: harness.LoneBroker()}
+	triple = &pair{nodes: 3, properties: map[string]string{"auto.leader.rebalance.enable": "false"}}
+)
+
+var workDir, klammBinary string
+
+func TestMain(m *testing.M) {
+	if err := runSuite(m); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runSuite(m *testing.M) (err error) {
+	if err := errors.Join(harness.Require("kafka-"+harness.Kafka44), readDifferences()); err != nil {
+		return err
+	}
+	if workDir, err = os.MkdirTemp("", "klamm-oracle-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(workDir)
+	if klammBinary, err = rig.BuildKlamm(workDir); err != nil {
+		return err
+	}
+	defer single.close()
+	defer triple.close()
+	if m.Run() != 0 || !ranEverything() {
+		return nil
+	}
+	return checkEveryDifferenceWasSeen()
+}
+
+// pair is a cluster of Kafka and one of Klamm, of combined nodes with the ids 1 to nodes.
+type pair struct {
+	nodes      int
+	properties map[string]string
+
+	once         sync.Once
+	err          error
+	kafka, klamm *rig.Processes
+	shared       map[kmsg.Key][]int16 // the versions that both serve, ascending
+}
+
+// start returns the pair, running.
+func (p *pair) start(t *testing.T) *pair {
+	t.Helper()
+	p.once.Do(func() {
+		p.err = errors.New("the clusters did not start in an earlier test")
+		var err error
+		if p.kafka, err = p.launch(harness.Kafka(harness.QuickStart)); err != nil {
+			t.Fatal(err)
+		}
+		if p.klamm, err = p.launch(rig.Klamm(klammBinary)); err != nil {
+			t.Fatal(err)
+		}
+		p.shared, p.err = sharedVersions(served(t, p.kafka), served(t, p.klamm)), nil
+	})
+	if p.err != nil {
+		t.Fatal(p.err)
+	}
+	return p
+}
+
+func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
+	properties := map[string]string{
+		"group.initial.rebalance.delay.ms": "0", "offsets.topic.num.partitions": "5", "transaction.state.log.num.partitions": "5",
+	}
+	maps.Copy(properties, p.properties)
+	cluster, err := rig.NewProcesses(program, filepath.Join(workDir, program.Name+strconv.Itoa(p.nodes)), rig.Combined(p.nodes, properties))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 4*rig.Patience)
+	defer cancel()
+	failures := make([]error, p.nodes)
+	var starting sync.WaitGroup
+	for i, node := range cluster.Nodes {
+		if p.nodes > 1 {
+			node.Properties["broker.rack"] = "rack-" + strconv.Itoa(node.ID)
+		}
+		starting.Go(func() { failures[i] = cluster.Start(ctx, node.ID) })
+	}
+	starting.Wait()
+	return cluster, errors.Join(failures...)
+}
+
+func (p *pair) close() {
+	for _, cluster := range []*rig.Processes{p.kafka, p.klamm} {
+		if cluster != nil {
+			cluster.Close()
+		}
+	}
+}
+
+func served(t *testing.T, cluster *rig.Processes) []kmsg.ApiVersionsResponseApiKey {
+	return rig.Ask[*kmsg.ApiVersionsResponse](rig.Dial(t, cluster.Node(1).Address), kmsg.NewPtrApiVersionsRequest()).ApiKeys
+}
+
+func sharedVersions(kafka, klamm []kmsg.ApiVersionsResponseApiKey) map[kmsg.Key][]int16 {
+	shared := map[kmsg.Key][]int16{}
+	for _, theirs := range kafka {
+		key := kmsg.Key(theirs.ApiKey)
+		if key == kmsg.Produce {
+			theirs.MinVersion = 3 // Kafka advertises 0 to 2 for librdkafka's sake, and does not serve them
+		}
+		for _, ours := range klamm {
+			for v := max(theirs.MinVersion, ours.MinVersion); ours.ApiKey == theirs.ApiKey && v <= min(theirs.MaxVersion, ours.MaxVersion); v++ {
+				shared[key] = append(shared[key], v)
+			}
+		}
+	}
+	return shared
+}
