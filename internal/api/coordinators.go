@@ -12,8 +12,14 @@ import (
 	"github.com/klamm-io/klamm/internal/replica"
 )
 
-// coordinatorTopics gives, for each kind of key in FindCoordinator, the topic whose leaders coordinate it.
-var coordinatorTopics = map[int8]string{0: protocol.OffsetsTopic}
+// The kinds of key in FindCoordinator.
+const (
+	groupKeys       = 0
+	transactionKeys = 1
+)
+
+// coordinatorTopics gives, for each kind of key, the topic whose leaders coordinate it.
+var coordinatorTopics = map[int8]string{groupKeys: protocol.OffsetsTopic, transactionKeys: protocol.TransactionTopic}
 
 func (c *conn) findCoordinator(req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	topic, refusal := c.coordinatorTopic(req.CoordinatorType)
@@ -43,7 +49,7 @@ func (c *conn) findCoordinator(req *kmsg.FindCoordinatorRequest) *kmsg.FindCoord
 func (c *conn) coordinatorTopic(kind int8) (*metadata.Topic, error) {
 	name, ok := coordinatorTopics[kind]
 	if !ok {
-		return nil, protocol.Errorf(kerr.InvalidRequest, "This broker coordinates consumer groups only, not keys of type %d.", kind)
+		return nil, protocol.Errorf(kerr.InvalidRequest, "This broker coordinates consumer groups and transactions, not keys of type %d.", kind)
 	}
 	if c.image().Topic(name) == nil {
 		ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
@@ -56,18 +62,4 @@ func (c *conn) coordinatorTopic(kind int8) (*metadata.Topic, error) {
 		return topic, nil
 	}
 	return nil, kerr.CoordinatorNotAvailable
-}
-
-// initProducerID gives an idempotent producer a new id, whatever id it had.
-func (c *conn) initProducerID(req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
-		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.InvalidRequest.Code, ProducerID: -1, ProducerEpoch: -1}
-	}
-	ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
-	defer cancel()
-	id, err := c.Member.NextProducerID(ctx)
-	if err != nil {
-		return &kmsg.InitProducerIDResponse{ErrorCode: kerr.CoordinatorLoadInProgress.Code, ProducerID: -1, ProducerEpoch: -1}
-	}
-	return &kmsg.InitProducerIDResponse{ProducerID: id}
 }

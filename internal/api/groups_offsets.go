@@ -87,12 +87,13 @@ func newGroupCommit(version int16, topic *metadata.Topic, p kmsg.OffsetCommitReq
 	return commit
 }
 
-// OffsetFetch returns committed offsets. No offset is ever pending in a transaction, so all are stable.
+// OffsetFetch returns committed offsets. A client that requires stable ones is told to come back for those that an
+// open transaction may replace.
 func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	if req.Version >= 8 {
 		for _, asked := range req.Groups {
-			topics, err := g.fetchOffsets(ctx, req.Version, asked.Group, asked.Topics)
+			topics, err := g.fetchOffsets(ctx, req, asked.Group, asked.Topics)
 			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, Topics: topics, ErrorCode: groupErrorCode(err)})
 		}
 		return resp
@@ -105,7 +106,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 			asked[i].Topic, asked[i].Partitions = t.Topic, t.Partitions
 		}
 	}
-	topics, err := g.fetchOffsets(ctx, req.Version, req.Group, asked)
+	topics, err := g.fetchOffsets(ctx, req, req.Group, asked)
 	resp.ErrorCode = groupErrorCode(err)
 	if err != nil && req.Version < 2 { // these versions have no place for an error but the partitions
 		for _, t := range asked {
@@ -123,7 +124,8 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 }
 
 // fetchOffsets returns all of a group's offsets where asked is nil.
-func (g *Groups) fetchOffsets(ctx context.Context, version int16, groupID string, asked []kmsg.OffsetFetchRequestGroupTopic) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+func (g *Groups) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, groupID string, asked []kmsg.OffsetFetchRequestGroupTopic) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+	version := req.Version
 	return callGroup(ctx, g, groupID, func(m *group.Machine, _ *coordinator.Step) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
 		image := g.image() // read now, so that it is no older than any commit
 		idOf := func(name string) protocol.UUID {
@@ -152,8 +154,12 @@ func (g *Groups) fetchOffsets(ctx context.Context, version int16, groupID string
 			}
 			answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 			for _, partition := range t.Partitions {
-				offset := m.Offset(groupID, protocol.TopicPartition{Topic: t.Topic, Partition: partition}, t.TopicID)
-				answer.Partitions = append(answer.Partitions, fetchedOffset(partition, offset, 0))
+				name := protocol.TopicPartition{Topic: t.Topic, Partition: partition}
+				offset, code := m.Offset(groupID, name, t.TopicID), int16(0)
+				if req.RequireStable && m.IsPending(groupID, name) {
+					offset, code = group.NoOffset, kerr.UnstableOffsetCommit.Code
+				}
+				answer.Partitions = append(answer.Partitions, fetchedOffset(partition, offset, code))
 			}
 			answers = append(answers, answer)
 		}

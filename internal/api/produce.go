@@ -69,6 +69,9 @@ func (c *conn) appendAll(p *produceCall, now time.Time) (failure error) {
 	req, image := &p.request, c.Replicas.Image()
 	p.response = kmsg.ProduceResponse{Version: req.version, Topics: p.response.Topics[:0]}
 	p.results = slices.Grow(p.results[:0], len(req.partitions))[:len(req.partitions)]
+	if req.transactionalID != nil {
+		c.verifyAll(req, image, now)
+	}
 	next := 0
 	for _, asked := range req.topics {
 		topic, name, refusal := produceTarget(image, req, asked)
@@ -118,7 +121,7 @@ func (c *conn) appendOne(p *produceCall, topic *metadata.Topic, i int, now time.
 	if err != nil {
 		return err
 	}
-	produced, err := partition.Produce(replica.Produce{Records: req.partitions[i].records, Version: req.version, Acks: req.acks}, now)
+	produced, err := c.produceVerified(req, partition, &req.partitions[i], now)
 	result.LogStartOffset = partition.Log().StartOffset()
 	if err != nil {
 		return err

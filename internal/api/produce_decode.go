@@ -31,8 +31,9 @@ type producedTopic struct {
 }
 
 type producedPartition struct {
-	index   int32
-	records []byte
+	index    int32
+	records  []byte
+	verified verification
 }
 
 // produceReader reads the types whose encoding depends on the version.

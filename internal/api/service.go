@@ -26,10 +26,11 @@ type Parts struct {
 	Node   *config.Node
 	Logger *slog.Logger
 
-	Member   *cluster.Member
-	Replicas *replica.Set
-	DataDirs []*logdirs.Dir
-	Groups   *Groups
+	Member       *cluster.Member
+	Replicas     *replica.Set
+	DataDirs     []*logdirs.Dir
+	Groups       *Groups
+	Transactions *Transactions
 
 	Controller *cluster.Controller
 }

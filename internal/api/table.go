@@ -56,6 +56,11 @@ var brokerEndpoints = []endpoint{
 	{kmsg.DeleteTopics, 0, 6, largeFrame, forwarded},
 	{kmsg.InitProducerID, 0, 5, smallFrame, decoded((*conn).initProducerID)},
 	{kmsg.OffsetForLeaderEpoch, 0, 4, largeFrame, decoded((*conn).offsetForLeaderEpoch)},
+	{kmsg.AddPartitionsToTxn, 0, 5, largeFrame, decoded((*conn).addPartitionsToTxn)},
+	{kmsg.AddOffsetsToTxn, 0, 4, smallFrame, decoded((*conn).addOffsetsToTxn)},
+	{kmsg.EndTxn, 0, 5, smallFrame, decoded((*conn).endTxn)},
+	{kmsg.WriteTxnMarkers, 0, 2, largeFrame, decoded((*conn).writeTxnMarkers)},
+	{kmsg.TxnOffsetCommit, 0, 6, largeFrame, decoded((*conn).txnOffsetCommit)},
 	{kmsg.DescribeACLs, 0, 3, smallFrame, decoded((*conn).describeACLs)},
 	{kmsg.CreateACLs, 0, 3, largeFrame, decoded((*conn).createACLs)},
 	{kmsg.DeleteACLs, 0, 3, largeFrame, decoded((*conn).deleteACLs)},
@@ -72,12 +77,16 @@ var brokerEndpoints = []endpoint{
 	{kmsg.DescribeQuorum, 0, 2, smallFrame, forwarded},
 	{kmsg.UpdateFeatures, 0, 2, smallFrame, forwarded},
 	{kmsg.DescribeCluster, 0, 2, smallFrame, decoded((*conn).describeCluster)},
+	{kmsg.DescribeProducers, 0, 0, largeFrame, decoded((*conn).describeProducers)},
 	{kmsg.UnregisterBroker, 0, 0, smallFrame, forwarded},
+	{kmsg.DescribeTransactions, 0, 0, largeFrame, decoded((*conn).describeTransactions)},
+	{kmsg.ListTransactions, 0, 2, smallFrame, decoded((*conn).listTransactions)},
 	{kmsg.ListConfigResources, 0, 1, smallFrame, decoded((*conn).listConfigResources)},
 	{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, decoded((*conn).describeTopicPartitions)},
 	{kmsg.AddRaftVoter, 0, 1, smallFrame, forwarded},
 	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, forwarded},
 	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, forwarded},
+	{ownersKey, 0, 0, largeFrame, (*conn).serveOwners},
 }
 
 // controllerEndpoints are served on the controller's listener, with the private requests of package cluster.
@@ -115,6 +124,9 @@ func (e *endpoint) name() string {
 		if private.Key == e.key.Int16() {
 			return private.Name
 		}
+	}
+	if e.key == ownersKey {
+		return ownersName
 	}
 	return e.key.Name()
 }

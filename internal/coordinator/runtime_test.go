@@ -363,13 +363,11 @@ func TestTransactionsAreStoredInBatchesOfTheirOwnAndCheckedFirst(t *testing.T) {
 		marker := batch.Marker{ProducerID: 1, ProducerEpoch: 3, Commit: true}
 		write := func(records ...Record) error {
 			check := func(log *commitlog.Log, _ int32) error { return log.CheckMarker(marker, 2) }
-			_, err := CallChecked(f.t.Context(), f.Runtime, 0, check, func(_ *store, step *Step) bool {
+			return WriteChecked(f.t.Context(), f.Runtime, 0, check, func(_ *store, step *Step) {
 				for _, record := range records {
 					step.Write(record)
 				}
-				return true
-			})
-			return err
+			})()
 		}
 		one, two := &batch.Producer{ID: 1, Epoch: 2}, &batch.Producer{ID: 2}
 		if err := write(Record{Key: []byte("a"), Producer: one}, Record{Key: []byte("b"), Producer: two},

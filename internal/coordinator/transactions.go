@@ -11,22 +11,19 @@ import (
 // Check decides whether a producer's records, or its marker, may be appended to a leader's log.
 type Check func(log *commitlog.Log, leaderEpoch int32) error
 
-// CallChecked is Call for an event that writes in a producer's name. The log alone knows the producers' epochs, and
-// a machine cannot take a record back, so the log is asked first. If check fails, the event does not run.
-func CallChecked[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, check Check, event func(M, *Step) T) (T, error) {
-	var none, answer T
+// WriteChecked runs an event that writes in a producer's name, and returns the wait for its commit, which fails as
+// Call does. The log alone knows the producers' epochs, and a machine cannot take a record back, so the log is asked
+// first. If check fails, the event does not run.
+func WriteChecked[M Machine](ctx context.Context, r *Runtime[M], index int32, check Check, event func(M, *Step)) (awaitCommit func() error) {
+	var until *write
 	s, err := r.loadedShard(ctx, index)
-	if err != nil {
-		return none, err
-	}
-	until, err := s.runChecked(check, func(machine M, step *Step) { answer = event(machine, step) })
 	if err == nil {
-		err = s.awaitCommit(ctx, until)
+		until, err = s.runChecked(check, event)
 	}
 	if err != nil {
-		return none, err
+		return func() error { return err }
 	}
-	return answer, nil
+	return func() error { return s.awaitCommit(ctx, until) }
 }
 
 // runChecked returns once the event's records are in the log, where the next check will see them.

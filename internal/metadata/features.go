@@ -11,6 +11,10 @@ const (
 // LatestVersion is the highest metadata version that this release reads, and the one a new cluster starts at.
 const LatestVersion int16 = 1
 
+// LatestTransactionVersion is the level of transactions that a new cluster starts at. Brokers serve both protocols
+// at any level: it tells clients which to use.
+const LatestTransactionVersion int16 = 2
+
 // Range is the levels of a feature that a node supports. The zero value supports only "not finalized".
 type Range struct {
 	Min int16 `cbor:"1,keyasint"`
@@ -22,5 +26,5 @@ func (r Range) Contains(level int16) bool { return r.Min <= level && level <= r.
 
 // SupportedFeatures returns the features that this release can run above level 0.
 func SupportedFeatures() map[string]Range {
-	return map[string]Range{VersionFeature: {Min: 1, Max: LatestVersion}}
+	return map[string]Range{VersionFeature: {Min: 1, Max: LatestVersion}, TransactionFeature: {Max: LatestTransactionVersion}}
 }

@@ -18,11 +18,12 @@ import (
 
 // broker is the parts of the broker role.
 type broker struct {
-	logger   *slog.Logger
-	member   *cluster.Member
-	replicas *replica.Set
-	groups   *api.Groups
-	server   *wire.Server
+	logger       *slog.Logger
+	member       *cluster.Member
+	replicas     *replica.Set
+	groups       *api.Groups
+	transactions *api.Transactions
+	server       *wire.Server
 
 	// hasApplied is set once the logs have been used under this run's registration.
 	hasApplied atomic.Bool
@@ -37,17 +38,23 @@ func (n *Node) startBroker() (err error) {
 		OnLead: b.lead, OnResign: b.resign,
 	})
 	b.groups = api.NewGroups(api.GroupsOptions{Image: b.replicas.Image, Settings: b.replicas.Settings, Logger: n.logger, Metrics: n.metrics})
+	b.transactions = api.NewTransactions(api.TransactionsOptions{
+		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+	})
 
 	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
 		return !slices.ContainsFunc(n.config.LogDirs, func(path string) bool { return samePath(path, dir.Path()) })
 	})
 	if b.member, err = cluster.Join(n.memberOptions(b, dataDirs)); err != nil {
+		b.transactions.Close()
 		b.groups.Close()
 		return err
 	}
 	b.replicas.Connect(b.member)
+	b.transactions.Reconcile(b.member.EnsureInternalTopic)
 	service := api.NewService(api.BrokerRole, api.Parts{
 		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
+		Transactions: b.transactions,
 	}, n.metrics)
 	b.server = wire.NewServer(service.Accept, n.logger)
 	n.broker = b
@@ -101,14 +108,20 @@ func (b *broker) LogEnd(id protocol.PartitionID) (lastEpoch int32, endOffset int
 }
 
 func (b *broker) lead(p *replica.Partition, leaderEpoch int32) {
-	if p.Name().Topic == protocol.OffsetsTopic {
+	switch p.Name().Topic {
+	case protocol.OffsetsTopic:
 		b.groups.Lead(p.Name().Partition, p, leaderEpoch)
+	case protocol.TransactionTopic:
+		b.transactions.Lead(p.Name().Partition, p, leaderEpoch)
 	}
 }
 
 func (b *broker) resign(p *replica.Partition) {
-	if p.Name().Topic == protocol.OffsetsTopic {
+	switch p.Name().Topic {
+	case protocol.OffsetsTopic:
 		b.groups.Resign(p.Name().Partition)
+	case protocol.TransactionTopic:
+		b.transactions.Resign(p.Name().Partition)
 	}
 }
 
@@ -141,6 +154,7 @@ func (b *broker) stop(listeners []boundListener) error {
 		}
 	}
 	err := b.member.Close()
+	b.transactions.Close()
 	b.groups.Close()
 	b.replicas.Close()
 	// A run that never got to use the logs leaves them as clean, or as unclean, as it found them.

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -17,6 +18,8 @@ type Produce struct {
 	Records []byte // checked and stamped in place
 	Version int16
 	Acks    int16
+	// Verified was taken before the coordinator vouched for a batch that opens a transaction.
+	Verified commitlog.Guard
 }
 
 // Produced says where a batch was stored.
@@ -44,7 +47,9 @@ func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
 	case refusal != nil:
 		return Produced{}, refusal
 	case b.IsTransactional():
-		return Produced{}, protocol.Errorf(kerr.InvalidTxnState, "This broker does not serve transactions.")
+		if err := p.checkTransactional(b.Producer(), produce, now); err != nil {
+			return Produced{}, err
+		}
 	}
 	previousEnd := p.log.EndOffset()
 	appended, err := p.log.Append(b, p.leaderEpoch, now)
