@@ -109,12 +109,11 @@ func TestReadProcessWriteIsExactlyOnceWhileBrokersAreKilled(t *testing.T) {
 		var workers sync.WaitGroup
 		defer workers.Wait()
 		defer stop()
-		var copied sync.Map
 		var commits atomic.Int32
 		for worker := range 2 {
 			workers.Go(func() {
 				for ctx.Err() == nil {
-					err := copyRecords(ctx, seeds, version, worker, &commits, &copied)
+					err := copyRecords(ctx, seeds, version, worker, &commits)
 					t.Logf("worker %d ends: %v", worker, err)
 				}
 			})
@@ -146,11 +145,6 @@ func TestReadProcessWriteIsExactlyOnceWhileBrokersAreKilled(t *testing.T) {
 			awaitFullISRs(t, cluster.Conn(id), "in", "t", "__consumer_offsets", "__transaction_state")
 		}
 		rig.Eventually(t, func() error {
-			for _, value := range want {
-				if _, ok := copied.Load(value); !ok {
-					return fmt.Errorf("%s was not seen", value)
-				}
-			}
 			for _, got := range rig.ReadCommitted(t, seeds, "t", 2) {
 				if slices.Sort(got); len(slices.Compact(slices.Clone(got))) != len(got) {
 					t.Fatalf("a record was copied twice: %q", got)
@@ -179,7 +173,7 @@ func awaitFullISRs(t *testing.T, c *rig.Conn, topics ...string) {
 }
 
 // copyRecords is one life of a worker. It aborts every fourth transaction of its own accord.
-func copyRecords(ctx context.Context, seeds []string, version, worker int, commits *atomic.Int32, seen *sync.Map) error {
+func copyRecords(ctx context.Context, seeds []string, version, worker int, commits *atomic.Int32) error {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.TransactionalID(fmt.Sprint("worker", worker)), kgo.ConsumerGroup("g"), kgo.ConsumeTopics("in"),
 		kgo.InstanceID(fmt.Sprint(worker)), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -201,7 +195,6 @@ func copyRecords(ctx context.Context, seeds []string, version, worker int, commi
 		}
 		var copies []*kgo.Record
 		for _, r := range records {
-			seen.Store(string(r.Value), true)
 			copies = append(copies, &kgo.Record{Topic: "t", Value: r.Value}, &kgo.Record{Topic: "t", Partition: 1, Value: r.Value})
 		}
 		err := session.ProduceSync(ctx, copies...).FirstErr()

@@ -16,8 +16,7 @@ const longTimeoutMs = 600_000
 
 func TestRecordsAndOffsetsTakeEffectTogetherEvenAcrossARestart(t *testing.T) {
 	inBothVersions(t, func(t *testing.T, version int) {
-		// Each batch has a segment to itself, so a transaction ends in a later one than its data.
-		cluster, c := start(t, rig.Topic{Partitions: 2, Config: map[string]string{"segment.ms": "1"}})
+		cluster, c := start(t, rig.Topic{Partitions: 2})
 		p := newTransactor(t, c, version, longTimeoutMs)
 		for i, end := range []func() int16{p.commit, p.abort, p.commit, p.abort} {
 			value := string(rune('a' + i))

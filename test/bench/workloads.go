@@ -19,6 +19,8 @@ type workload struct {
 	config              map[string]string
 	// readers, if any, are what is measured, once the connections have written.
 	readers int
+	// isTransactional makes each connection a franz-go producer, and counts its transactions instead of records.
+	isTransactional bool
 }
 
 var workloads = []workload{
@@ -26,6 +28,7 @@ var workloads = []workload{
 	{name: "bulk", nodes: 1, connections: 4, inFlight: 5, partitions: 4, records: 128, valueBytes: 1024},
 	{name: "fetch", nodes: 1, connections: 4, inFlight: 5, partitions: 4, records: 128, valueBytes: 1024, readers: 4},
 	{name: "synced", nodes: 1, connections: 64, inFlight: 1, partitions: 1, records: 1, valueBytes: 100, config: map[string]string{"flush.messages": "1"}},
+	{name: "txn", nodes: 1, connections: 16, partitions: 8, valueBytes: 100, isTransactional: true},
 	{name: "small3", nodes: 3, connections: 48, inFlight: 5, partitions: 6, records: 1, valueBytes: 100},
 	{name: "bulk3", nodes: 3, connections: 6, inFlight: 5, partitions: 6, records: 128, valueBytes: 1024},
 }
@@ -39,6 +42,9 @@ type outcome struct {
 	elapsed, cpu time.Duration
 	elections    int
 }
+
+// timer measures a run, which returns what it has counted.
+type timer func(run func() (int64, error)) (outcome, error)
 
 func (w workload) measure(ctx context.Context, b *bench, clusters []*cluster) error {
 	for _, c := range clusters {
@@ -67,6 +73,10 @@ func (w workload) measure(ctx context.Context, b *bench, clusters []*cluster) er
 
 func (w workload) report(clusters []*cluster, outcomes [][]outcome) {
 	var medians []float64
+	unit := "record"
+	if w.isTransactional {
+		unit = "transaction"
+	}
 	for i, c := range clusters {
 		var rates, costs []float64
 		elections := 0
@@ -78,7 +88,7 @@ func (w workload) report(clusters []*cluster, outcomes [][]outcome) {
 		rate, text := spread("%.0f", rates)
 		cost, _ := spread("%f", costs)
 		medians = append(medians, rate)
-		fmt.Printf("%-9s %s  %s records/s, %.2f µs of CPU a record, peak %d MiB, %d elections\n", w.name, c.name, text, cost, c.peakMiB(), elections)
+		fmt.Printf("%-9s %s  %s %ss/s, %.2f µs of CPU a %s, peak %d MiB, %d elections\n", w.name, c.name, text, unit, cost, unit, c.peakMiB(), elections)
 	}
 	if len(medians) == 2 {
 		fmt.Printf("%-9s ratio  %.2f\n", w.name, medians[1]/medians[0])
@@ -109,10 +119,12 @@ func (w workload) round(ctx context.Context, c *cluster, limit time.Duration) (o
 		o.elapsed, o.cpu = time.Since(start), c.cpu()-cpu
 		return o, err
 	}
-	if o, err = timed(func() (int64, error) { return w.produce(ctx, t, limit) }); err != nil {
-		return o, err
+	if w.isTransactional {
+		o, err = w.transactionRound(ctx, t, limit, timed)
+	} else if o, err = timed(func() (int64, error) { return w.produce(ctx, t, limit) }); err == nil {
+		err = t.verify(ctx, o.records+int64(w.partitions))
 	}
-	if err := t.verify(ctx, o.records+int64(w.partitions)); err != nil {
+	if err != nil {
 		return o, err
 	}
 	if w.readers > 0 {
