@@ -56,7 +56,7 @@ func (l *Log) AppendInternal(b batch.Batch, leaderEpoch int32, now time.Time) (A
 }
 
 func (l *Log) checkLeader(leaderEpoch int32) error {
-	if err := l.unusable(); err != nil {
+	if err := l.unwritable(); err != nil {
 		return err
 	}
 	if last := l.state.epochs.last(); leaderEpoch < last {
@@ -94,7 +94,7 @@ func (l *Log) AppendStamped(batches []byte, now time.Time) error {
 		l.takeTurn()
 		defer l.endTurn()
 	}
-	if err := l.unusable(); err != nil {
+	if err := l.unwritable(); err != nil {
 		return err
 	}
 	if last := l.state.epochs.last(); run.firstEpoch >= 0 && run.firstEpoch < last {
@@ -195,6 +195,9 @@ func (l *Log) write(batches []byte, nowMs int64) error {
 		}
 		return l.writeFailed(err)
 	}
+	if seg.isEmpty() {
+		seg.firstAppendMs = nowMs
+	}
 	for rest := batch.Batch(batches); len(rest) > 0; rest = rest[rest.Size():] {
 		before := seg.end
 		l.track(seg, rest[:rest.Size()], nowMs)
@@ -208,13 +211,13 @@ func (l *Log) write(batches []byte, nowMs int64) error {
 
 // isFull judges age by timestamps, as Kafka does, so that replicas roll alike however late they copy.
 func (l *Log) isFull(seg *segment, batches []byte, nowMs int64) bool {
-	if seg.isEmpty() {
-		return false
-	}
+	return !seg.isEmpty() &&
+		(seg.end.position+int64(len(batches)) > l.config.SegmentBytes || l.isOld(seg, timestampOr(batches, nowMs)-seg.bornMs))
+}
+
+func (l *Log) isOld(seg *segment, ageMs int64) bool {
 	jitter := seg.jitter * float64(min(l.config.SegmentJitter, l.config.SegmentAge))
-	maxAge := l.config.SegmentAge - time.Duration(jitter)
-	return seg.end.position+int64(len(batches)) > l.config.SegmentBytes ||
-		l.config.SegmentAge > 0 && timestampOr(batches, nowMs)-seg.bornMs > maxAge.Milliseconds()
+	return l.config.SegmentAge > 0 && ageMs > (l.config.SegmentAge-time.Duration(jitter)).Milliseconds()
 }
 
 func timestampOr(b batch.Batch, nowMs int64) int64 {
@@ -250,11 +253,7 @@ func (l *Log) track(seg *segment, b batch.Batch, nowMs int64) {
 	if seg.isEmpty() {
 		seg.bornMs = timestampOr(b, nowMs)
 	}
-	if seg.index.offer(indexEntry{seg.end, seg.maxTimestamp}, l.config.IndexIntervalBytes) {
-		seg.indexEntries, seg.indexUnsaved = len(seg.index.entries), true
-	}
-	seg.end = seg.end.after(b)
-	seg.maxTimestamp = max(seg.maxTimestamp, b.MaxTimestamp())
+	seg.extend(b, l.config.IndexIntervalBytes)
 	if aborted, ok := l.state.apply(b, nowMs, l.config.ProducerExpiry); ok {
 		seg.addAbort(aborted)
 	}

@@ -26,6 +26,9 @@ func (h epochHistory) below(offset int64) int {
 	return sort.Search(len(h), func(i int) bool { return h[i].offset >= offset })
 }
 
+// at returns the epoch that offset was written in.
+func (h epochHistory) at(offset int64) int32 { return h[:h.below(offset+1)].last() }
+
 // from drops the epochs that end at or below start.
 func (h epochHistory) from(start int64) epochHistory { return h[max(0, h.below(start+1)-1):] }
 
@@ -40,8 +43,7 @@ func (l *Log) LastEpoch() int32 {
 func (l *Log) EpochAt(offset int64) int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	h := l.state.epochs
-	return h[:h.below(min(offset, l.end.Load())+1)].last()
+	return l.state.epochs.at(min(offset, l.end.Load()))
 }
 
 // EpochEnd returns the largest epoch of the log that is not above the one given, and the offset where it

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -27,8 +28,7 @@ type DamageError struct {
 }
 
 func (e *DamageError) Error() string {
-	return fmt.Sprintf("%s is damaged at byte %d: %s; restore it from a copy, or move its directory away to have it fetched from another replica",
-		e.File, e.Position, e.Cause)
+	return fmt.Sprintf("%s is damaged at byte %d: %s", e.File, e.Position, e.Cause)
 }
 
 func (e *DamageError) Unwrap() error { return kerr.KafkaStorageError }
@@ -40,6 +40,14 @@ func damaged(file string, position int64, format string, args ...any) error {
 func isDamage(err error) bool {
 	_, ok := errors.AsType[*DamageError](err)
 	return ok
+}
+
+// asDamage takes a closed file's absence, or a sector that cannot be read, for damage at a position.
+func asDamage(err error, seg *segment, position int64) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EIO) {
+		return damaged(seg.file.Name(), position, "%v", err)
+	}
+	return err
 }
 
 // diskError is a failure of the file system, which clients see as KAFKA_STORAGE_ERROR.
@@ -85,6 +93,13 @@ func (l *Log) writeFailed(cause error) error {
 		return diskError{cause}
 	}
 	return l.fail(cause)
+}
+
+func (l *Log) unwritable() error {
+	if l.isFrozen && l.unusable() == nil {
+		return errFrozen
+	}
+	return l.unusable()
 }
 
 func (l *Log) unusable() error {

@@ -37,6 +37,7 @@ type rig struct {
 }
 
 func (r *rig) Dirty(time.Duration) {}
+func (r *rig) Damaged()            {}
 func (r *rig) Failed(err error)    { r.failures = append(r.failures, err) }
 
 func newRig(t tester, config Config) *rig {

@@ -57,6 +57,8 @@ type Owner interface {
 	Dirty(flushInterval time.Duration)
 	// Failed tells, once, that the disk can no longer be trusted with this log.
 	Failed(err error)
+	// Damaged tells that a segment has been found damaged.
+	Damaged()
 }
 
 // Log is one partition's records. It is safe for concurrent use, and has no goroutine, timer or open file
@@ -91,11 +93,19 @@ type Log struct {
 	// cursors are where the latest reads of older data ended.
 	cursors    [4]boundary
 	nextCursor uint8
+	// lastOldRead is where the latest read of older data began; see isRetry.
+	lastOldRead, lastRetrySecond int64
+
+	// cuts counts truncations and repairs, after which a round of cleaning proves nothing.
+	cuts int64
+	// wantedCleaned is how far to clean whatever the dirty ratio.
+	wantedCleaned int64
 
 	dirty       bool // the owner knows of changes since Prepare
 	unsyncedDir bool // a segment's name may not be durable
 	unsyncedNew bool // the directory's own name and the meta file may not be durable
 	failure     error
+	isFrozen    bool // a Copy is about to take its place
 	closed      bool
 }
 
@@ -167,13 +177,13 @@ func (l *Log) endTurn() {
 	l.turnEnded.Broadcast()
 }
 
-// exclusively runs work with mu and the turn, if the log is in service.
+// exclusively runs work with mu and the turn, if the log takes writes.
 func (l *Log) exclusively(work func() error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.takeTurn()
 	defer l.endTurn()
-	if err := l.unusable(); err != nil {
+	if err := l.unwritable(); err != nil {
 		return err
 	}
 	return work()
@@ -204,7 +214,7 @@ func (l *Log) Close() error {
 	if l.failure != nil {
 		return l.failure
 	}
-	if l.owner != nil {
+	if l.owner != nil && !l.isFrozen {
 		l.saveCaches(l.unsavedCaches())
 	}
 	return l.flush()

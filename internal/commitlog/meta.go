@@ -25,7 +25,8 @@ var ErrNoIdentity = errors.New("the directory does not say which topic it belong
 // meta is all that cannot be derived from the segments.
 type meta struct {
 	topicID protocol.UUID
-	// generation is drawn anew whenever batches are cut from the end, which voids every checkpoint and
+	// generation is drawn anew whenever batches are cut from the end or a segment is replaced, which
+	// voids every checkpoint and
 	// recovery point taken before, wherever it is kept. It is never 0.
 	generation int64
 	start      int64
@@ -36,6 +37,11 @@ type meta struct {
 	gaps bool
 	// cut is set if the generation began by cutting, rather than with the log.
 	cut bool
+	// mergedEnd is where the segment ends that was last put in the place of others. If there is such a segment,
+	// those that it overlaps are leftovers.
+	mergedEnd int64
+	// Below cleaned no key has two records. horizonMs is the earliest delete horizon there, or 0.
+	cleaned, horizonMs int64
 }
 
 func newGeneration() int64 { return 1 + rand.Int64N(math.MaxInt64) }
@@ -43,7 +49,8 @@ func newGeneration() int64 { return 1 + rand.Int64N(math.MaxInt64) }
 func (m meta) exists() bool { return m.generation != 0 }
 
 func (m meta) encode() []byte {
-	return append(put(nil, sideFormat, m.generation, m.start, m.synced, flag(m.gaps), flag(m.cut)), m.topicID[:]...)
+	return append(put(nil, sideFormat, m.generation, m.start, m.synced, flag(m.gaps), flag(m.cut), m.mergedEnd, m.cleaned, m.horizonMs),
+		m.topicID[:]...)
 }
 
 // ReadTopicID returns the id of the topic that the log in dir belongs to.
@@ -66,7 +73,10 @@ func readMeta(fsys vfs.FS, dir string) (meta, error) {
 		return meta{}, damaged(name, 0, "its checksum does not match")
 	}
 	d := newDecoder(payload)
-	m := meta{generation: d.next(), start: d.next(), synced: d.next(), gaps: d.next() != 0, cut: d.next() != 0}
+	m := meta{
+		generation: d.next(), start: d.next(), synced: d.next(), gaps: d.next() != 0, cut: d.next() != 0,
+		mergedEnd: d.next(), cleaned: d.next(), horizonMs: d.next(),
+	}
 	if d.bad || len(d.rest) != len(m.topicID) || m.start < 0 || !m.exists() {
 		return meta{}, damaged(name, 0, "it is not in format %d", sideFormat)
 	}

@@ -13,7 +13,8 @@ import (
 )
 
 // Open opens a log, or an empty one if there is no directory. It reads the batches past the recovery point
-// and cuts off a torn tail. Damage below that point fails it with a *DamageError, and changes nothing.
+// and cuts off a torn tail. Damage below that point fails it with a *DamageError, and changes nothing, unless the
+// checkpoint says what the damaged segment held: then the rest is served, and that one awaits Repair.
 func Open(options Options) (*Log, error) {
 	l := &Log{
 		files:   options.Files,
@@ -31,13 +32,16 @@ func Open(options Options) (*Log, error) {
 	defer l.mu.Unlock()
 
 	l.dirty = true // the owner hears of the log only once it is open
-	r := recovery{Log: l}
+	r := recovery{Log: l, misfits: map[*segment]error{}}
 	if err := r.run(options.Checkpoint); err != nil {
 		l.closeFiles()
 		return nil, asDiskError(err)
 	}
 	if l.dirty = false; r.changed {
 		l.markDirty()
+	}
+	for seg, damage := range r.misfits {
+		_ = l.suspect(seg, 0, damage)
 	}
 	return l, nil
 }
@@ -52,7 +56,8 @@ type recovery struct {
 	point int64
 	// torn says why the log ends before its files do.
 	torn    error
-	changed bool // the log is not as its checkpoint has it
+	misfits map[*segment]error // closed segments whose files are missing, or not of their size
+	changed bool               // the log is not as its checkpoint has it
 }
 
 func (r *recovery) run(stored Checkpoint) error {
@@ -61,6 +66,9 @@ func (r *recovery) run(stored Checkpoint) error {
 		return err
 	}
 	r.meta, err = readMeta(r.fs(), r.dir)
+	if c := decodeCheckpoint(stored); c.generation == r.meta.generation {
+		r.checkpoint = c
+	}
 	r.list(entries)
 	switch {
 	case errors.Is(err, ErrNoIdentity) && stored == nil && len(r.bases) == 0:
@@ -73,9 +81,6 @@ func (r *recovery) run(stored Checkpoint) error {
 		return fmt.Errorf("%s holds the topic with id %v, not %v", r.dir, r.meta.topicID, r.topicID)
 	}
 
-	if c := decodeCheckpoint(stored); c.generation == r.meta.generation {
-		r.checkpoint = c
-	}
 	vouched := r.checkpoint.generation != 0
 	r.point = max(r.meta.synced, r.checkpoint.end)
 	if r.owner == nil {
@@ -127,11 +132,17 @@ func (r *recovery) run(stored Checkpoint) error {
 func (r *recovery) list(entries []fs.DirEntry) {
 	for _, entry := range entries {
 		if base, suffix, ok := parseName(entry.Name()); ok && suffix == segmentSuffix {
-			if base <= r.meta.start {
-				r.bases = r.bases[:0]
-			}
 			r.bases = append(r.bases, base)
 		}
+	}
+	for _, s := range r.checkpoint.segments {
+		if s.end.offset > r.meta.start {
+			r.bases = append(r.bases, s.base) // even if its file is missing
+		}
+	}
+	slices.Sort(r.bases)
+	for r.bases = slices.Compact(r.bases); len(r.bases) > 1 && r.bases[1] <= r.meta.start; {
+		r.bases = r.bases[1:]
 	}
 	for _, entry := range entries {
 		base, _, ok := parseName(entry.Name())
@@ -153,14 +164,15 @@ func (r *recovery) readSegments() error {
 	}
 	sizes := make([]int64, len(r.bases))
 	for i, base := range r.bases {
-		info, err := r.fs().Stat(r.segmentPath(base, segmentSuffix))
-		if err != nil {
+		if info, err := r.fs().Stat(r.segmentPath(base, segmentSuffix)); err == nil {
+			sizes[i] = info.Size()
+		} else if !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		sizes[i] = info.Size()
 	}
 	if !r.restore(sizes) {
 		r.dropSegments(0)
+		r.misfits = nil
 		r.state, _ = r.readState(r.bases[0])
 		r.changed = true
 	}
@@ -176,6 +188,13 @@ func (r *recovery) readSegments() error {
 			r.torn = err
 		} else if err != nil {
 			return err
+		}
+		// A crash may have come between the rename of a merged segment and the removal of the others.
+		for end := r.active().end.offset; end == r.meta.mergedEnd && i+1 < len(r.bases) && r.bases[i+1] < end; {
+			for _, suffix := range segmentSuffixes {
+				r.leftovers = append(r.leftovers, r.segmentPath(r.bases[i+1], suffix))
+			}
+			r.bases, sizes = slices.Delete(r.bases, i+1, i+2), slices.Delete(sizes, i+1, i+2)
 		}
 	}
 	return nil
@@ -194,11 +213,14 @@ func (r *recovery) restore(sizes []int64) bool {
 		return false
 	}
 	for i, s := range summaries {
-		mayHaveGrown := i == len(summaries)-1
-		if s.base != r.bases[i] || sizes[i] < s.end.position || sizes[i] > s.end.position && !mayHaveGrown {
+		isLast := i == len(summaries)-1 // it may have grown
+		if s.base != r.bases[i] || isLast && sizes[i] < s.end.position {
 			return false
 		}
 		seg := r.addSegment(s.base)
+		if !isLast && sizes[i] != s.end.position {
+			r.misfits[seg] = damaged(seg.file.Name(), min(sizes[i], s.end.position), "it holds %d bytes, not %d", sizes[i], s.end.position)
+		}
 		seg.end, seg.maxTimestamp, seg.bornMs, seg.indexEntries = s.end, s.maxTimestamp, s.bornMs, s.indexEntries
 		if !r.readAborts(seg, s.aborts, s.abortsCRC) {
 			return false
@@ -255,12 +277,12 @@ func (r *recovery) removeLeftovers() error {
 	if len(r.leftovers) == 0 {
 		return nil
 	}
-	// The start offset that makes them leftovers must be durable before they go.
+	// The start offset or the rename that makes them leftovers must be durable before they go.
 	if err := r.fs().SyncDir(r.dir); err != nil {
 		return err
 	}
 	for _, name := range r.leftovers {
-		if err := r.fs().Remove(name); err != nil {
+		if err := r.fs().Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

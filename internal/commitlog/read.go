@@ -27,46 +27,55 @@ type ReadRequest struct {
 func (l *Log) Read(req ReadRequest) (Range, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.unusable(); err != nil {
-		return Range{}, err
-	}
-	if req.Offset < l.start.Load() || req.Offset > l.end.Load() {
-		return Range{}, kerr.OffsetOutOfRange
-	}
-	nothing := Range{to: boundary{offset: req.Offset}}
-	limit := min(req.Limit, l.end.Load())
-	if req.Offset >= limit || req.MaxBytes <= 0 && !req.AtLeastOne {
-		return nothing, nil
-	}
-
-	seg := l.segments[l.segmentAt(req.Offset)]
-	r := Range{seg: seg, cuts: seg.cuts.Load(), gaps: l.meta.gaps}
-	var next boundary
-	var err error
-	if r.from, _, err = l.seek(seg, seg.begin(), offsetGoal(req.Offset), l.unlocked); err != nil {
-		return Range{}, l.readFailed(req.Offset, err)
-	}
-	if r.to, next, err = l.seek(seg, r.from, readGoal(r.from, limit, req.MaxBytes), l.unlocked); err != nil {
-		// The batches before any damage are still served.
-		if !isDamage(err) || r.to == r.from {
-			return Range{}, l.readFailed(req.Offset, err)
+	for {
+		if err := l.unusable(); err != nil {
+			return Range{}, err
 		}
-	}
-	if r.to == r.from {
-		if !req.AtLeastOne || next == (boundary{}) || next.offset > limit {
-			return nothing, nil
+		if req.Offset < l.start.Load() || req.Offset > l.end.Load() {
+			return Range{}, kerr.OffsetOutOfRange
 		}
-		r.to = next
+		if req.Limit = min(req.Limit, l.end.Load()); req.Offset >= req.Limit || req.MaxBytes <= 0 && !req.AtLeastOne {
+			return Range{to: boundary{offset: req.Offset}}, nil
+		}
+		seg := l.segments[l.segmentAt(req.Offset)]
+		r, err := l.readSegment(seg, req)
+		switch {
+		case seg.isReplaced || err != nil && req.Offset < l.start.Load():
+			continue // it was cleaned or deleted meanwhile
+		case err != nil:
+			return Range{}, err
+		case r.Size() == 0:
+			return Range{to: boundary{offset: req.Offset}}, nil
+		}
+		l.moveCursor(r.from, r.to)
+		return r, nil
 	}
-	l.moveCursor(r.from, r.to)
-	return r, nil
 }
 
-func (l *Log) readFailed(offset int64, err error) error {
-	if offset < l.start.Load() {
-		return kerr.OffsetOutOfRange
+// readSegment may let go of mu.
+func (l *Log) readSegment(seg *segment, req ReadRequest) (r Range, err error) {
+	r = Range{seg: seg, cuts: seg.cuts.Load(), gaps: l.meta.gaps}
+	var next boundary
+	if r.from, _, err = l.seek(seg, seg.begin(), offsetGoal(req.Offset), l.unlocked); err == nil {
+		r.to, next, err = l.seek(seg, r.from, readGoal(r.from, req.Limit, req.MaxBytes), l.unlocked)
 	}
-	return err
+	if err = asDamage(err, seg, max(r.from.position, r.to.position)); isDamage(err) {
+		err = l.suspect(seg, r.cuts, err)
+	}
+	// The batches before any damage are still served.
+	if err != nil && (!isDamage(err) || r.to.position <= r.from.position) {
+		return r, err
+	}
+	if r.to == r.from {
+		if !req.AtLeastOne || next == (boundary{}) {
+			return r, nil
+		}
+		if r.to = next; next.offset > req.Limit {
+			return Range{}, l.vouchFor(&r) // its offset may only seem that high
+		}
+	}
+	err = l.vouchFor(&r)
+	return r, err
 }
 
 // goal describes a boundary: the last that passes neither offset nor position.
@@ -104,7 +113,7 @@ func (l *Log) seek(seg *segment, at boundary, g goal, run runner) (found, next b
 		return recent[i-1], recent[i], nil
 	}
 	for _, cursor := range l.cursors {
-		if cursor.offset > at.offset && cursor.offset < seg.end.offset && g.admits(cursor) {
+		if !seg.isReplaced && cursor.offset > at.offset && cursor.offset < seg.end.offset && g.admits(cursor) {
 			at = cursor
 		}
 	}

@@ -182,7 +182,11 @@ func TestMissingFilesNeverLookLikeAShorterLog(t *testing.T) {
 	for _, name := range []string{r.segmentPath(0, segmentSuffix), r.segmentPath(2, segmentSuffix), r.segmentPath(4, segmentSuffix), r.path(metaName), testDir} {
 		copied := disk.Kill()
 		r.must(copied.RemoveAll(name))
-		if err := r.reopen(copied); !isDamage(err) {
+		err := r.reopen(copied)
+		if err == nil {
+			err = r.Damage()
+		}
+		if !isDamage(err) {
 			t.Errorf("without %s: %v", name, err)
 		}
 	}
@@ -195,7 +199,10 @@ func TestReadOfARenumberedBatchFails(t *testing.T) {
 	name := r.segmentPath(0, segmentSuffix)
 	r.edit(name, flip(2*filledBytes+7))
 	r = r.on(r.disk, r.stored)
-	for _, offset := range []int64{0, 2, 3} {
+	_, next, err := r.read(ReadRequest{Limit: math.MaxInt64, MaxBytes: 1 << 20})
+	r.must(err)
+	equal(t, "served up to", next, 2)
+	for _, offset := range []int64{2, 3} {
 		_, _, err := r.read(ReadRequest{Offset: offset, Limit: math.MaxInt64, MaxBytes: 1 << 20})
 		r.wantDamage(err, name, 2*filledBytes)
 	}

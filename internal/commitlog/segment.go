@@ -23,6 +23,8 @@ const (
 	stateSuffix   = ".state"
 )
 
+var segmentSuffixes = []string{segmentSuffix, indexSuffix, abortsSuffix, stateSuffix}
+
 // boundary is a place between two batches of a segment. Its offset is where the log ended when the file
 // had that size, so the next batch begins at that offset or, after a gap, above it.
 type boundary struct{ offset, position int64 }
@@ -44,7 +46,13 @@ type segment struct {
 	maxTimestamp int64
 	// bornMs is the first batch's timestamp, from which the segment's age is counted.
 	bornMs int64
-	jitter float64 // the part of SegmentJitter that applies
+	// firstAppendMs is when this run of the node appended that batch, or 0.
+	firstAppendMs int64
+	jitter        float64 // the part of SegmentJitter that applies
+
+	// isReplaced is set once cleaning or a repair has given the name to another file.
+	isReplaced bool
+	damage     error // the first that was found
 
 	// index is held while it is in use for appends, or unsaved. After that only loaded points to it, which
 	// leaves it to the garbage collector to bound the memory of old indexes.
@@ -65,6 +73,14 @@ func newSegment(base int64, file *vfs.Handle) *segment {
 func (s *segment) begin() boundary { return boundary{offset: s.base} }
 
 func (s *segment) isEmpty() bool { return s.end.position == 0 }
+
+// extend accounts for a batch at the end of a segment whose index is loaded.
+func (s *segment) extend(b batch.Batch, indexIntervalBytes int) {
+	if s.index.offer(indexEntry{s.end, s.maxTimestamp}, indexIntervalBytes) {
+		s.indexEntries, s.indexUnsaved = len(s.index.entries), true
+	}
+	s.end, s.maxTimestamp = s.end.after(b), max(s.maxTimestamp, b.MaxTimestamp())
+}
 
 // use lends the open file.
 func (s *segment) use(work func(vfs.File) error) error {
@@ -117,9 +133,7 @@ func (l *Log) removeFiles(base int64, suffixes ...string) error {
 	return nil
 }
 
-func (l *Log) removeSegment(base int64) error {
-	return l.removeFiles(base, segmentSuffix, indexSuffix, abortsSuffix, stateSuffix)
-}
+func (l *Log) removeSegment(base int64) error { return l.removeFiles(base, segmentSuffixes...) }
 
 func (l *Log) recountSize() {
 	var total int64

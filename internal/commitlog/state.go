@@ -43,7 +43,7 @@ func (s *state) apply(b batch.Batch, nowMs int64, expiry time.Duration) (abort, 
 		if p.inTransaction() {
 			return s.finish(p, b.BaseOffset()), !marker.Commit
 		}
-	case b.IsTransactional() && !p.inTransaction():
+	case b.IsTransactional() && !p.inTransaction() && b.Count() > 0: // cleaning may keep a shell without its marker
 		s.begin(p, b)
 	}
 	return abort{}, false

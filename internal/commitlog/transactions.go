@@ -72,7 +72,7 @@ func (l *Log) Aborted(from, to int64) ([]AbortedTransaction, error) {
 	}
 	var found []AbortedTransaction
 	for _, seg := range l.segments[l.segmentAt(from):] {
-		for _, a := range seg.aborts[seg.abortsBelow(from):] {
+		for _, a := range seg.aborts[abortsBelow(seg.aborts, from):] {
 			if a.firstOffset < to {
 				found = append(found, AbortedTransaction{ProducerID: a.producerID, FirstOffset: a.firstOffset})
 			}
@@ -84,9 +84,9 @@ func (l *Log) Aborted(from, to int64) ([]AbortedTransaction, error) {
 	return found, nil
 }
 
-// abortsBelow returns how many of the segment's aborts have their marker below offset.
-func (s *segment) abortsBelow(offset int64) int {
-	return sort.Search(len(s.aborts), func(i int) bool { return s.aborts[i].markerOffset >= offset })
+// abortsBelow returns how many of a segment's aborts have their marker below offset.
+func abortsBelow(aborts []abort, offset int64) int {
+	return sort.Search(len(aborts), func(i int) bool { return aborts[i].markerOffset >= offset })
 }
 
 func (a abort) encode(dst []byte) []byte {
@@ -100,7 +100,7 @@ func (s *segment) addAbort(a abort) {
 }
 
 func (s *segment) cutAborts(end int64) {
-	kept := s.aborts[:s.abortsBelow(end)]
+	kept := s.aborts[:abortsBelow(s.aborts, end)]
 	s.aborts, s.abortsCRC, s.abortsUnsaved = nil, 0, false
 	for _, a := range kept {
 		s.addAbort(a)

@@ -50,13 +50,14 @@ func (l *Log) truncate(offset int64) error {
 	}
 	m := l.meta
 	m.start = min(m.start, end.offset)
+	l.uncleanFrom(&m, end.offset)
 	if err := l.beginCut(m, min(l.synced.Load(), end.offset)); err != nil {
 		return err
 	}
 
 	later := l.dropSegments(i + 1)
 	seg.cuts.Add(1)
-	seg.end, seg.maxTimestamp = end, maxTimestamp
+	seg.end, seg.maxTimestamp, seg.damage = end, maxTimestamp, nil
 	seg.setIndex(&index{entries: x.prefix(func(e indexEntry) bool { return e.position < end.position })})
 	seg.cutAborts(end.offset)
 	l.state = rewound
@@ -80,8 +81,10 @@ func (l *Log) reset(startOffset int64) error {
 	if err := l.create(); err != nil {
 		return err
 	}
+	m := l.meta
+	l.uncleanFrom(&m, 0)
 	if len(l.segments) > 0 {
-		if err := l.beginCut(l.meta, 0); err != nil {
+		if err := l.beginCut(m, 0); err != nil {
 			return err
 		}
 		all := l.dropSegments(0)
@@ -91,8 +94,7 @@ func (l *Log) reset(startOffset int64) error {
 			return err
 		}
 	}
-	m := l.meta
-	m.start, m.gaps = startOffset, false
+	m.start, m.gaps, m.horizonMs = startOffset, false, 0
 	if err := l.beginCut(m, startOffset); err != nil {
 		return err
 	}

@@ -45,6 +45,9 @@ func (p *partition) Dirty(flushInterval time.Duration) { p.dir.schedule(p, flush
 // Failed implements commitlog.Owner.
 func (p *partition) Failed(err error) { _ = p.dir.fail(err) }
 
+// Damaged implements commitlog.Owner.
+func (p *partition) Damaged() { wake(p.dir.set.damaged) }
+
 // add needs d.mu.
 func (d *Dir) add(id protocol.PartitionID, name protocol.TopicPartition) *partition {
 	p := &partition{dir: d, id: id, name: name}

@@ -48,6 +48,7 @@ type Set struct {
 	dirs        []*Dir
 	stored      []Stored
 	cleanEpoch  int64
+	damaged     chan struct{}
 	syncSeconds prometheus.Histogram
 
 	mu        sync.Mutex
@@ -71,7 +72,7 @@ func Open(options Options) (*Set, error) {
 	if options.FS == nil {
 		options.FS = vfs.OS()
 	}
-	s := &Set{options: options, files: vfs.NewCache(options.FS, options.MaxOpenFiles)}
+	s := &Set{options: options, files: vfs.NewCache(options.FS, options.MaxOpenFiles), damaged: make(chan struct{}, 1)}
 	err := s.claim()
 	if err == nil {
 		err = s.load()
@@ -143,6 +144,9 @@ func (s *Set) Dirs() []*Dir { return slices.Clone(s.dirs) }
 func (s *Set) online() []*Dir {
 	return slices.DeleteFunc(s.Dirs(), func(d *Dir) bool { return d.Err() != nil })
 }
+
+// Damaged gets a signal when a log finds a damaged segment.
+func (s *Set) Damaged() <-chan struct{} { return s.damaged }
 
 // Files returns the cache of descriptors that all logs share.
 func (s *Set) Files() *vfs.Cache { return s.files }

@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ReplacesOpenFiles says whether Rename can replace a file that is open.
+const ReplacesOpenFiles = true
+
 func syncDir(name string) error {
 	dir, err := os.Open(name)
 	if err != nil {

@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+// ReplacesOpenFiles says whether Rename can replace a file that is open.
+const ReplacesOpenFiles = false
+
 // syncDir only checks that the directory exists: Windows cannot sync one, and NTFS journals its entries.
 func syncDir(name string) error {
 	_, err := os.Stat(name)
