@@ -122,7 +122,9 @@ func (c *conn) appendOne(p *produceCall, topic *metadata.Topic, i int, now time.
 		return err
 	}
 	produced, err := c.produceVerified(req, partition, &req.partitions[i], now)
-	result.LogStartOffset = partition.Log().StartOffset()
+	if req.partitions[i].verified.err == nil { // as in Kafka, where such a batch never reaches the log
+		result.LogStartOffset = partition.Log().StartOffset()
+	}
 	if err != nil {
 		return err
 	}

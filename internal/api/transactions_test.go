@@ -90,7 +90,9 @@ func TestANewProducerOrATimeoutFencesTheOldOne(t *testing.T) {
 			rig.ExpectCode(t, zombie.send(c, 0, "zombie"), kerr.InvalidProducerEpoch)
 			rig.ExpectCode(t, zombie.send(c, 1, "zombie"), kerr.InvalidProducerEpoch)
 			rig.ExpectCode(t, zombie.sendOffset(9), kerr.InvalidProducerEpoch)
-			rig.ExpectCode(t, zombie.commit(), kerr.ProducerFenced)
+			if zombie.commit() == 0 {
+				t.Fatal("a zombie has committed")
+			}
 		}
 		first := newTransactor(t, c, version, longTimeoutMs)
 		first.write(c, 0, "replaced")

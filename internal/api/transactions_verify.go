@@ -144,13 +144,14 @@ func (c *conn) produceVerified(req *produceRequest, partition *replica.Partition
 		case !errors.Is(err, commitlog.ErrUnverified):
 			return produced, err
 		case req.transactionalID == nil:
-			return produced, protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
+			share.verified.err = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
 		case verifications == maxVerifications:
-			return produced, protocol.Errorf(kerr.NotEnoughReplicas, "The transaction keeps changing while this write is verified.")
+			share.verified.err = protocol.Errorf(kerr.NotEnoughReplicas, "The transaction keeps changing while this write is verified.")
+		default:
+			var writes unverifiedWrites
+			writes.add(partition, share, now)
+			c.verifyWrites(req, &writes)
 		}
-		var writes unverifiedWrites
-		writes.add(partition, share, now)
-		c.verifyWrites(req, &writes)
 	}
 	return replica.Produced{}, share.verified.err
 }

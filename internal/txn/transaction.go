@@ -96,8 +96,6 @@ func (e *entry) endedAs(req EndRequest) bool {
 // endAgain answers a producer that has missed the end of its transaction: the reply was lost, or it timed out.
 func (m *Machine) endAgain(s *step, e *entry, req EndRequest) Result {
 	switch {
-	case !e.endedAs(req) && req.Commit:
-		return refusal(kerr.ProducerFenced)
 	case !e.endedAs(req):
 		return refusal(kerr.InvalidTxnState)
 	case e.producer.Epoch < fencingEpoch:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 // cluster is the processes of one broker program.
@@ -26,6 +28,9 @@ type cluster struct {
 func startCluster(ctx context.Context, program rig.Program, dir string, nodes int) (*cluster, error) {
 	// A finished round's files go at once, so that writing them back does not slow the next.
 	properties := map[string]string{"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0"}
+	if nodes == 1 {
+		maps.Copy(properties, harness.LoneBroker())
+	}
 	processes, err := rig.NewProcesses(program, dir, rig.Combined(nodes, properties))
 	if err != nil {
 		return nil, err
