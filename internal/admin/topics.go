@@ -5,6 +5,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -107,12 +108,28 @@ func (ts Topics) Partitions() (all []protocol.TopicPartition) {
 	return all
 }
 
-// NotFound says that a named thing does not exist, with the nearest of those that do.
+// IsOffline reports whether a partition has no leader, or is gone.
+func (ts Topics) IsOffline(tp protocol.TopicPartition) bool {
+	p, err := ts.FindPartition(tp)
+	return err != nil || p.Leader < 0
+}
+
+// NotFoundError says that a named thing does not exist.
+type NotFoundError struct {
+	kind, name string
+	existing   []string
+}
+
+// NotFound returns an error that offers the nearest of the names that do exist.
 func NotFound(kind, name string, existing []string) error {
-	if nearest, ok := config.Nearest(name, existing); ok {
-		return fmt.Errorf("%s %q does not exist; did you mean %q?", kind, name, nearest)
+	return &NotFoundError{kind, name, existing}
+}
+
+func (e *NotFoundError) Error() string {
+	if nearest, ok := config.Nearest(e.name, e.existing); ok {
+		return fmt.Sprintf("%s %q does not exist; did you mean %q?", e.kind, e.name, nearest)
 	}
-	return fmt.Errorf("%s %q does not exist", kind, name)
+	return fmt.Sprintf("%s %q does not exist", e.kind, e.name)
 }
 
 // ComparePartitions orders by topic and then by partition.
@@ -168,16 +185,14 @@ func (ts Topics) AddMoves(ctx context.Context, c *client.Client) error {
 	if !c.Serves(kmsg.ListPartitionReassignments) {
 		return nil
 	}
-	resp, err := kmsg.NewPtrListPartitionReassignmentsRequest().RequestWith(ctx, c)
-	if err != nil || resp.ErrorCode == kerr.ClusterAuthorizationFailed.Code {
-		return err
+	moves, err := ListMoves(ctx, c)
+	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		return nil
 	}
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
-			if known, err := ts.FindPartition(protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}); err == nil {
-				known.Replicas, known.Adding, known.Removing = p.Replicas, orEmpty(p.AddingReplicas), orEmpty(p.RemovingReplicas)
-			}
+	for tp, move := range moves {
+		if known, err := ts.FindPartition(tp); err == nil {
+			known.Replicas, known.Adding, known.Removing = move.Replicas, move.Adding, move.Removing
 		}
 	}
-	return client.Refusal(resp.ErrorCode, resp.ErrorMessage)
+	return err
 }

@@ -19,7 +19,7 @@ const defaultServer = "localhost:9092"
 // connectionFlags declares the flags that say how to reach a cluster. A command with subcommands passes its
 // persistent flags.
 func connectionFlags(flags *pflag.FlagSet, role client.Role) {
-	flags.String("bootstrap-server", "", "brokers to start from, as `host:port,…`; else $KLAMM_BOOTSTRAP_SERVER or "+defaultServer)
+	flags.String("bootstrap-server", "", "brokers to start from, as `host:port,...`; else $KLAMM_BOOTSTRAP_SERVER or "+defaultServer)
 	flags.String("command-config", "", "a `file` of client properties, such as security.protocol")
 	flags.StringArray("command-property", nil, "a client property, as `key=value`; may be repeated")
 	switch role {
@@ -43,7 +43,7 @@ func connectionFlags(flags *pflag.FlagSet, role client.Role) {
 
 // controllerFlag declares --bootstrap-controller, with which every request goes to that controller.
 func controllerFlag(flags *pflag.FlagSet) {
-	flags.String("bootstrap-controller", "", "controllers to ask instead of brokers, as `host:port,…`")
+	flags.String("bootstrap-controller", "", "controllers to ask instead of brokers, as `host:port,...`")
 	annotate(flags.Lookup("bootstrap-controller"), commonNote)
 }
 

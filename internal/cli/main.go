@@ -20,7 +20,8 @@ import (
 // kafkaTools are the commands that also go by the names of Kafka's scripts.
 func kafkaTools() []*cobra.Command {
 	return []*cobra.Command{
-		topicsCommand(),
+		topicsCommand(), consoleProducerCommand(), consoleConsumerCommand(), consumerGroupsCommand(), getOffsetsCommand(),
+		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(),
 	}
 }
 

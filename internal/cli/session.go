@@ -15,7 +15,6 @@ import (
 	"strings"
 	"syscall"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -95,40 +94,6 @@ func (s *session) printJSON(value any) error {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
-}
-
-// table collects rows, the first of which is the heading.
-type table struct {
-	rows      [][]string
-	minWidths []int  // of the first columns, or the last of them for the rest
-	separator string // a space, unless set
-}
-
-func (t *table) add(cells ...any) {
-	row := make([]string, len(cells))
-	for i, cell := range cells {
-		row[i] = printable(fmt.Sprint(cell))
-	}
-	t.rows = append(t.rows, row)
-}
-
-// printTable pads each column but the last to its widest cell.
-func (s *session) printTable(t *table) {
-	widths := map[int]int{}
-	for _, row := range t.rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-			if len(t.minWidths) > 0 {
-				widths[i] = max(widths[i], t.minWidths[min(i, len(t.minWidths)-1)])
-			}
-		}
-	}
-	for _, row := range t.rows {
-		for i, cell := range row[:len(row)-1] {
-			s.printf("%-*s%s", widths[i], cell, cmp.Or(t.separator, " "))
-		}
-		s.printf("%s\n", row[len(row)-1])
-	}
 }
 
 func isTerminal(stream any) bool {

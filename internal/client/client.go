@@ -60,8 +60,16 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 }
 
 // Serves reports whether the cluster knows a request.
-func (c *Client) Serves(key kmsg.Key) bool {
-	return slices.ContainsFunc(c.Versions.ApiKeys, func(k kmsg.ApiVersionsResponseApiKey) bool { return k.ApiKey == key.Int16() })
+func (c *Client) Serves(key kmsg.Key) bool { return c.MaxVersion(key) >= 0 }
+
+// MaxVersion returns the newest version of a request that the cluster serves, or -1.
+func (c *Client) MaxVersion(key kmsg.Key) int16 {
+	for _, served := range c.Versions.ApiKeys {
+		if served.ApiKey == key.Int16() {
+			return served.MaxVersion
+		}
+	}
+	return -1
 }
 
 // Require returns an error if the cluster does not know a request.

@@ -49,7 +49,7 @@ func ReadProperties(path string) ([]Property, error) {
 
 // parseProperties begins its errors with the line's number.
 func parseProperties(data []byte) ([]Property, error) {
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decodeText(data)), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(DecodeText(data)), "\n")
 	var properties []Property
 	for i := 0; i < len(lines); i++ {
 		number := i + 1
@@ -143,8 +143,8 @@ func unescape(text string) (string, error) {
 	return string(utf16.Decode(units)), nil
 }
 
-// decodeText knows UTF-16 by its byte order mark, or by the zero byte of a first ASCII character.
-func decodeText(data []byte) string {
+// DecodeText knows UTF-16 by its byte order mark, or by the zero byte of a first ASCII character.
+func DecodeText(data []byte) string {
 	var order binary.ByteOrder
 	switch {
 	case len(data) < 2:

@@ -1,0 +1,229 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// ListedGroup is a consumer group in brief.
+type ListedGroup struct {
+	Name  string `json:"group"`
+	Type  string `json:"type"` // Classic or Consumer
+	State string `json:"state"`
+}
+
+// Group is a consumer group on either protocol. Epochs and targets are nil on the classic one.
+type Group struct {
+	ListedGroup
+	CoordinatorID   int32    `json:"coordinatorId"`
+	Coordinator     string   `json:"coordinator"`
+	Assignor        string   `json:"assignor"`
+	Epoch           *int32   `json:"epoch,omitempty"`
+	AssignmentEpoch *int32   `json:"assignmentEpoch,omitempty"`
+	Members         []Member `json:"members"`
+}
+
+// Member is a consumer in a group.
+type Member struct {
+	ID         string             `json:"id"`
+	InstanceID *string            `json:"instanceId,omitempty"`
+	ClientID   string             `json:"clientId"`
+	Host       string             `json:"host"`
+	Epoch      *int32             `json:"epoch,omitempty"`
+	Classic    bool               `json:"classic"` // it speaks the classic protocol
+	Assignment map[string][]int32 `json:"assignment"`
+	Target     map[string][]int32 `json:"targetAssignment,omitempty"`
+}
+
+// ListGroups returns the consumer groups by name. Groups of other kinds, such as Connect's, are left out.
+func ListGroups(ctx context.Context, c *client.Client) ([]ListedGroup, error) {
+	groups := []ListedGroup{}
+	for _, shard := range c.RequestSharded(ctx, kmsg.NewPtrListGroupsRequest()) {
+		if shard.Err != nil {
+			return nil, shard.Err
+		}
+		resp := shard.Resp.(*kmsg.ListGroupsResponse)
+		if err := client.Refusal(resp.ErrorCode, nil); err != nil {
+			return nil, fmt.Errorf("the groups of broker %d: %w", shard.Meta.NodeID, err)
+		}
+		for _, g := range resp.Groups {
+			if isConsumerProtocol(g.ProtocolType) {
+				kind := cmp.Or(g.GroupType, "classic")
+				groups = append(groups, ListedGroup{g.Group, strings.ToUpper(kind[:1]) + kind[1:], cmp.Or(g.GroupState, "Unknown")})
+			}
+		}
+	}
+	slices.SortFunc(groups, func(a, b ListedGroup) int { return cmp.Compare(a.Name, b.Name) })
+	return groups, nil
+}
+
+// A group that only stores offsets has no protocol type.
+func isConsumerProtocol(protocolType string) bool {
+	return protocolType == "consumer" || protocolType == ""
+}
+
+// GroupNames returns the names of the consumer groups, in order.
+func GroupNames(ctx context.Context, c *client.Client) (names []string, err error) {
+	groups, err := ListGroups(ctx, c)
+	for _, g := range groups {
+		names = append(names, g.Name)
+	}
+	return names, err
+}
+
+// DescribeGroup returns a group with its members in order, or a *NotFoundError.
+func DescribeGroup(ctx context.Context, c *client.Client, name string) (g *Group, err error) {
+	err = kerr.GroupIDNotFound
+	if c.Serves(kmsg.ConsumerGroupDescribe) {
+		g, err = describeConsumerGroup(ctx, c, name)
+	}
+	if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) {
+		g, err = describeClassicGroup(ctx, c, name)
+	}
+	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && g.State == "Dead" {
+		names, _ := GroupNames(ctx, c)
+		return nil, NotFound("group", name, names)
+	} else if err != nil {
+		return nil, fmt.Errorf("group %q: %w", name, err)
+	}
+	slices.SortFunc(g.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	return g, nil
+}
+
+func newGroup(listed ListedGroup, coordinator kgo.BrokerMetadata, assignor string) *Group {
+	address := net.JoinHostPort(coordinator.Host, strconv.Itoa(int(coordinator.Port)))
+	return &Group{ListedGroup: listed, CoordinatorID: coordinator.NodeID, Coordinator: address, Assignor: assignor, Members: []Member{}}
+}
+
+func describeConsumerGroup(ctx context.Context, c *client.Client, name string) (*Group, error) {
+	shard := c.RequestSharded(ctx, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{name}})[0]
+	if shard.Err != nil {
+		return nil, shard.Err
+	}
+	d := shard.Resp.(*kmsg.ConsumerGroupDescribeResponse).Groups[0]
+	g := newGroup(ListedGroup{name, "Consumer", d.State}, shard.Meta, d.AssignorName)
+	g.Epoch, g.AssignmentEpoch = &d.Epoch, &d.AssignmentEpoch
+	byTopic := func(a kmsg.Assignment) map[string][]int32 {
+		partitions := map[string][]int32{}
+		for _, t := range a.TopicPartitions {
+			partitions[t.Topic] = slices.Sorted(slices.Values(t.Partitions))
+		}
+		return partitions
+	}
+	for _, m := range d.Members {
+		g.Members = append(g.Members, Member{
+			ID: m.MemberID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost, Epoch: &m.MemberEpoch,
+			Classic: m.MemberType == 0, Assignment: byTopic(m.Assignment), Target: byTopic(m.TargetAssignment),
+		})
+	}
+	return g, client.Refusal(d.ErrorCode, d.ErrorMessage)
+}
+
+func describeClassicGroup(ctx context.Context, c *client.Client, name string) (*Group, error) {
+	shard := c.RequestSharded(ctx, &kmsg.DescribeGroupsRequest{Groups: []string{name}})[0]
+	if shard.Err != nil {
+		return nil, shard.Err
+	}
+	d := shard.Resp.(*kmsg.DescribeGroupsResponse).Groups[0]
+	if !isConsumerProtocol(d.ProtocolType) {
+		return nil, fmt.Errorf("it is a %s group, not a consumer group", d.ProtocolType)
+	}
+	g := newGroup(ListedGroup{name, "Classic", d.State}, shard.Meta, d.Protocol)
+	for _, m := range d.Members {
+		member := Member{ID: m.MemberID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.ClientHost, Classic: true, Assignment: map[string][]int32{}}
+		var assignment kmsg.ConsumerMemberAssignment
+		_ = assignment.ReadFrom(m.MemberAssignment) // there is none during a rebalance
+		for _, t := range assignment.Topics {
+			member.Assignment[t.Topic] = slices.Sorted(slices.Values(t.Partitions))
+		}
+		g.Members = append(g.Members, member)
+	}
+	return g, client.Refusal(d.ErrorCode, d.ErrorMessage)
+}
+
+// Commit is a group's offset in one partition.
+type Commit struct {
+	Offset      int64
+	LeaderEpoch int32 // -1 for none
+}
+
+// Commits returns all that a group has committed.
+func Commits(ctx context.Context, c *client.Client, group string) (map[protocol.TopicPartition]Commit, error) {
+	fetched, err := kadm.NewClient(c.Client).FetchOffsets(ctx, group)
+	if err = cmp.Or(err, fetched.Error()); err != nil {
+		return nil, fmt.Errorf("the offsets of group %q: %w", group, err)
+	}
+	commits := map[protocol.TopicPartition]Commit{}
+	fetched.Each(func(o kadm.OffsetResponse) {
+		if o.At >= 0 {
+			commits[protocol.TopicPartition{Topic: o.Topic, Partition: o.Partition}] = Commit{o.At, o.LeaderEpoch}
+		}
+	})
+	return commits, nil
+}
+
+// Position is how far a group is in a partition. What is not known is nil.
+type Position struct {
+	Topic       string  `json:"topic"`
+	Partition   int32   `json:"partition"`
+	LeaderEpoch *int32  `json:"leaderEpoch"`
+	Offset      *int64  `json:"currentOffset"`
+	End         *int64  `json:"logEndOffset"`
+	Lag         *int64  `json:"lag"`
+	MemberID    *string `json:"memberId"`
+}
+
+// Positions returns the group's place in each partition that it has committed or been assigned, in order. The end of
+// a partition without a leader is not known.
+func (g *Group) Positions(ctx context.Context, c *client.Client, topics Topics) ([]Position, error) {
+	commits, err := Commits(ctx, c, g.Name)
+	if err != nil {
+		return nil, err
+	}
+	owners := map[protocol.TopicPartition]*string{}
+	for tp := range commits {
+		owners[tp] = nil
+	}
+	for _, m := range g.Members {
+		for topic, partitions := range m.Assignment {
+			for _, partition := range partitions {
+				owners[protocol.TopicPartition{Topic: topic, Partition: partition}] = &m.ID
+			}
+		}
+	}
+	ends, err := ListOffsets(ctx, c, slices.DeleteFunc(Sorted(owners), topics.IsOffline), OffsetQuery{TimeMs: Latest})
+	if err != nil {
+		return nil, err
+	}
+	positions := []Position{}
+	for _, tp := range Sorted(owners) {
+		p := Position{Topic: tp.Topic, Partition: tp.Partition, MemberID: owners[tp]}
+		if end, ok := ends[tp]; ok {
+			p.End = &end
+		}
+		if commit, ok := commits[tp]; ok {
+			if p.Offset = &commit.Offset; commit.LeaderEpoch >= 0 {
+				p.LeaderEpoch = &commit.LeaderEpoch
+			}
+			if p.End != nil {
+				p.Lag = new(*p.End - commit.Offset)
+			}
+		}
+		positions = append(positions, p)
+	}
+	return positions, nil
+}

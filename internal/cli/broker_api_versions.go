@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+func brokerAPIVersionsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "broker-api-versions",
+		Short:   "List the live brokers, with the requests and versions that each serves",
+		Example: `  klamm broker-api-versions | grep id:`,
+		Args:    cobra.NoArgs,
+		RunE:    tool(brokerAPIVersions),
+	}
+	connectionFlags(command.Flags(), client.Admin)
+	jsonFlag(command.Flags())
+	return command
+}
+
+type brokerAPIs struct {
+	ID      int32      `json:"id"`
+	Address string     `json:"address"`
+	Rack    *string    `json:"rack"`
+	APIs    []apiRange `json:"apis"`
+}
+
+type apiRange struct {
+	Key        int16  `json:"key"`
+	Name       string `json:"name"`
+	MinVersion int16  `json:"minVersion"`
+	MaxVersion int16  `json:"maxVersion"`
+}
+
+// kafkaSpelling turns kmsg's names of requests into Kafka's.
+var kafkaSpelling = strings.NewReplacer("SASL", "Sasl", "ACL", "Acl", "SCRAM", "Scram", "ID", "Id", "PartitionAssignments", "PartitionReassignments", "Unknown", "UNKNOWN")
+
+func brokerAPIVersions(s *session) error {
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	live, err := admin.Brokers(s.ctx, c)
+	brokers, failures := []brokerAPIs{}, []error{err}
+	for _, b := range live {
+		req := kmsg.NewPtrApiVersionsRequest()
+		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
+		resp, err := req.RequestWith(s.ctx, c.Broker(int(b.NodeID)))
+		if err != nil {
+			failures = append(failures, fmt.Errorf("broker %d: %w", b.NodeID, err))
+			continue
+		}
+		broker := brokerAPIs{ID: b.NodeID, Address: fmt.Sprintf("%s:%d", b.Host, b.Port), Rack: b.Rack}
+		for _, k := range resp.ApiKeys {
+			broker.APIs = append(broker.APIs, apiRange{k.ApiKey, kafkaSpelling.Replace(kmsg.NameForKey(k.ApiKey)), k.MinVersion, k.MaxVersion})
+		}
+		slices.SortFunc(broker.APIs, func(a, b apiRange) int { return cmp.Compare(a.Key, b.Key) })
+		brokers = append(brokers, broker)
+	}
+	if s.wantsJSON() {
+		return errors.Join(append(failures, s.printJSON(brokers))...)
+	}
+	for _, b := range brokers {
+		lines := make([]string, len(b.APIs))
+		for i, api := range b.APIs {
+			lines[i] = api.String()
+		}
+		s.printf("%s (id: %d rack: %s isFenced: false) -> (\n\t%s\n)\n", b.Address, b.ID, orDefault(b.Rack, "null"), strings.Join(lines, ",\n\t"))
+	}
+	return errors.Join(failures...)
+}
+
+func (a apiRange) String() string {
+	text := fmt.Sprintf("%s(%d): %d", a.Name, a.Key, a.MinVersion)
+	if a.MaxVersion != a.MinVersion {
+		text += fmt.Sprintf(" to %d", a.MaxVersion)
+	}
+	if known := kmsg.RequestForKey(a.Key); known != nil && known.MaxVersion() >= a.MinVersion {
+		text += fmt.Sprintf(" [usable: %d]", min(a.MaxVersion, known.MaxVersion()))
+	}
+	return text
+}
