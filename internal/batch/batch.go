@@ -107,6 +107,9 @@ func (b Batch) IsControl() bool        { return b.attributes()&controlFlag != 0 
 // IsLogAppendTime reports whether MaxTimestamp stands for the timestamp of every record.
 func (b Batch) IsLogAppendTime() bool { return b.attributes()&logAppendTimeFlag != 0 }
 
+// HasDeleteHorizon reports whether BaseTimestamp is instead the time when compaction may drop the batch's tombstones.
+func (b Batch) HasDeleteHorizon() bool { return b.attributes()&deleteHorizonFlag != 0 }
+
 // Count returns the number of records. After compaction it is less than the span of offsets, and may be 0.
 func (b Batch) Count() int32 { return b.int32At(countAt) }
 

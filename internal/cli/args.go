@@ -13,10 +13,11 @@ import (
 
 // The annotations of a flag that carry the habits of Kafka's parser.
 const (
-	spellingsNote = "spellings" // its other names
-	severalNote   = "several"   // it takes every word up to the next flag
-	refusedNote   = "refused"   // why it cannot work here
-	commonNote    = "common"    // it goes with every action
+	spellingsNote  = "spellings"  // its other names
+	severalNote    = "several"    // it takes every word up to the next flag
+	refusedNote    = "refused"    // why it cannot work here
+	repeatableNote = "repeatable" // it may be given again, though it is no list
+	commonNote     = "common"     // it goes with every action
 )
 
 // alsoSpelled gives a flag the other names that Kafka has had for it.
@@ -74,6 +75,9 @@ func standardArgs(root *cobra.Command, args []string) (standard []string, err er
 		if err != nil {
 			return nil, err
 		}
+		if isSwitch(flag) && value == "false" { // tools ask only whether a switch was given
+			continue
+		}
 		values := []string{value}
 		if !attached {
 			n := countValues(flag, args)
@@ -100,9 +104,11 @@ func looksLikeFlag(word string) bool {
 	return name != word && name != "" && (name[0] < '0' || name[0] > '9')
 }
 
+func isSwitch(flag *pflag.Flag) bool { return strings.HasPrefix(flag.Value.Type(), "bool") }
+
 func isRepeatable(flag *pflag.Flag) bool {
 	_, ok := flag.Value.(pflag.SliceValue)
-	return ok
+	return ok || hasNote(flag, repeatableNote)
 }
 
 // countValues returns how many of the words after a flag are its values.
@@ -112,7 +118,7 @@ func countValues(flag *pflag.Flag, words []string) int {
 		n = len(words)
 	}
 	switch {
-	case flag.Value.Type() == "bool":
+	case isSwitch(flag):
 		return 0
 	case hasNote(flag, severalNote):
 		return n

@@ -116,7 +116,7 @@ func (p *consoleProducer) run(s *session) error {
 
 // openProducer returns a producer for a topic, which is created if the cluster does that, and the size that its
 // batches may have: what the topic takes, unless max.request.size says less.
-func (s *session) openProducer(properties client.Properties, topic string) (*kgo.Client, int, error) {
+func (s *session) openProducer(properties client.Properties, topic string, options ...kgo.Opt) (*kgo.Client, int, error) {
 	c, err := s.connectAs(client.Producer, properties)
 	if err != nil {
 		return nil, 0, err
@@ -137,7 +137,7 @@ func (s *session) openProducer(properties client.Properties, topic string) (*kgo
 		}
 	}
 	limit = min(max(limit, 512), 1<<29)
-	options := []kgo.Opt{kgo.DefaultProduceTopic(topic), kgo.ProducerBatchMaxBytes(limit)}
+	options = append(options, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchMaxBytes(limit))
 	if !r.Has("buffer.memory") {
 		options = append(options, kgo.MaxBufferedBytes(max(32<<20, int(limit))))
 	}

@@ -21,7 +21,8 @@ import (
 func kafkaTools() []*cobra.Command {
 	return []*cobra.Command{
 		topicsCommand(), consoleProducerCommand(), consoleConsumerCommand(), consumerGroupsCommand(), getOffsetsCommand(),
-		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(),
+		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(), configsCommand(),
+		reassignPartitionsCommand(), transactionsCommand(), producerPerfCommand(), consumerPerfCommand(), dumpLogCommand(),
 	}
 }
 

@@ -2,10 +2,8 @@ package cli
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -103,11 +101,7 @@ func (d describedTopic) printHeading(s *session) {
 	if d.ID != "" {
 		s.printf("\tTopicId: %s", d.ID)
 	}
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(d.Configs)) {
-		pairs = append(pairs, key+"="+d.Configs[key])
-	}
-	s.printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, printable(strings.Join(pairs, ",")))
+	s.printf("\tPartitionCount: %d\tReplicationFactor: %d\tConfigs: %s\n", d.PartitionCount, d.ReplicationFactor, pairsText(d.Configs, ","))
 }
 
 func (d describedTopic) printPartitions(s *session) {

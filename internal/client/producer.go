@@ -31,7 +31,6 @@ func readProducer(r *Reader) []kgo.Opt {
 		kgo.MaxBufferedBytes(int(r.Int("buffer.memory", 32<<20))),
 		kgo.MaxBufferedRecords(1 << 18),
 		kgo.RecordDeliveryTimeout(timeout),
-		kgo.AllowIdempotentProduceCancellation(), // or a lost broker would be waited for without end
 		kgo.ProduceRequestTimeout(max(r.Millis("request.timeout.ms", 30*time.Second), 100*time.Millisecond)),
 		kgo.AllowAutoTopicCreation(),
 	}
@@ -43,6 +42,8 @@ func readProducer(r *Reader) []kgo.Opt {
 	}
 	if id, timeout := r.String("transactional.id", ""), r.Millis("transaction.timeout.ms", time.Minute); id != "" {
 		options = append(options, kgo.TransactionalID(id), kgo.TransactionTimeout(timeout))
+	} else {
+		options = append(options, kgo.AllowIdempotentProduceCancellation()) // or a lost broker would be waited for without end
 	}
 	return append(options, readAcks(r)...)
 }
