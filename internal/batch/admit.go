@@ -143,9 +143,6 @@ func (r *Rules) admitRecords(b Batch, section []byte, nowMs int64) (Batch, error
 			return nil, errMalformed(index)
 		}
 		timestamp := baseTimestamp + record.timestampDelta
-		if claimsLogTime {
-			timestamp = b.MaxTimestamp()
-		}
 		if claimsLogTime || r.objectsTo(record.key, timestamp, nowMs) {
 			faults.judge(r, index, suspect{key: record.key, timestamp: timestamp, claimsLogTime: claimsLogTime}, nowMs)
 		}
@@ -173,11 +170,7 @@ func reencode(b Batch, section []byte) *builder {
 	var record rawRecord
 	for range b.Count() {
 		section = record.cut(section)
-		timestamp := b.BaseTimestamp() + record.timestampDelta
-		if b.IsLogAppendTime() {
-			timestamp = b.MaxTimestamp()
-		}
-		w.add(timestamp, record.key, record.value, record.headers)
+		w.add(b.BaseTimestamp()+record.timestampDelta, record.key, record.value, record.headers)
 	}
 	return w
 }

@@ -41,6 +41,9 @@ func (f *fetch) read(e *entry, now time.Time) {
 	}
 	e.resetAnswer()
 	e.answer.ErrorCode = protocol.Code(err)
+	if topic == nil || topic.Partition(e.key.partition) == nil {
+		e.answer.Aborted = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // Kafka's is null after other errors
+	}
 	if f.reader.version >= 16 {
 		e.answer.LeaderID, e.answer.LeaderEpoch = LeaderHint(err, topic, e.key.partition)
 	}

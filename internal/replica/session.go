@@ -225,7 +225,7 @@ func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now
 	s.nextEpoch.Store(1)
 	s.lastUsed.Store(now.UnixMilli())
 	s.update(req)
-	wanted := req.Version >= 7 && req.SessionEpoch == epochOpen && len(s.entries) > 0
+	wanted := req.Version >= 7 && req.SessionEpoch == epochOpen
 	if !wanted || !c.makeRoom(from, slots, now) {
 		s.closed.Store(true)
 		return s
