@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -30,6 +31,16 @@ const (
 )
 
 func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	if req.Version < 12 && slices.ContainsFunc(req.Topics, namesByID) {
+		// Versions 10 and 11 have the field, and do not take it.
+		resp := kmsg.NewPtrMetadataResponse()
+		resp.Topics = each(req.Topics, func(asked kmsg.MetadataRequestTopic) kmsg.MetadataResponseTopic {
+			return kmsg.MetadataResponseTopic{
+				Topic: cmp.Or(asked.Topic, new("")), TopicID: asked.TopicID, ErrorCode: kerr.InvalidRequest.Code, AuthorizedOperations: operationsNotAsked,
+			}
+		})
+		return resp
+	}
 	var refusals map[string]int16
 	if (req.AllowAutoTopicCreation || req.Version < 4) && c.Replicas.Settings().Bool("auto.create.topics.enable") {
 		refusals = c.autoCreate(req.Topics)
@@ -59,6 +70,10 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	return resp
 }
 
+func namesByID(asked kmsg.MetadataRequestTopic) bool {
+	return asked.Topic == nil || asked.TopicID != protocol.UUID{}
+}
+
 // adminBroker returns the broker that clients are told is the controller. Any live one takes admin requests.
 func (c *conn) adminBroker(image *metadata.Image) int32 {
 	if image.Broker(c.Node.ID).Active() {
@@ -82,13 +97,10 @@ func (c *conn) describeAsked(image *metadata.Image, req *kmsg.MetadataRequest, r
 		var topic *metadata.Topic
 		var k key
 		var missing kmsg.MetadataResponseTopic
-		switch id := protocol.UUID(asked.TopicID); {
-		case req.Version < 12 && (asked.Topic == nil || !id.IsZero()):
-			k, missing = key{id: id}, kmsg.MetadataResponseTopic{Topic: new(""), TopicID: id, ErrorCode: kerr.InvalidRequest.Code}
-		case asked.Topic == nil || !id.IsZero():
+		if id := protocol.UUID(asked.TopicID); namesByID(asked) {
 			k, topic = key{id: id}, image.TopicByID(id)
 			missing = kmsg.MetadataResponseTopic{TopicID: id, ErrorCode: kerr.UnknownTopicID.Code}
-		default:
+		} else {
 			k, topic = key{name: *asked.Topic}, image.Topic(*asked.Topic)
 			missing = kmsg.MetadataResponseTopic{
 				Topic: asked.Topic, IsInternal: protocol.IsInternalTopic(k.name), ErrorCode: missingTopicCode(k.name),
@@ -156,7 +168,7 @@ func (c *conn) reachableLeader(image *metadata.Image, p *metadata.Partition) int
 func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
 	var missing []string
 	for _, topic := range asked {
-		if topic.Topic != nil && topic.TopicID == (protocol.UUID{}) && c.image().Topic(*topic.Topic) == nil {
+		if !namesByID(topic) && c.image().Topic(*topic.Topic) == nil {
 			missing = append(missing, *topic.Topic)
 		}
 	}

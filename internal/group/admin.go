@@ -10,8 +10,8 @@ type Summary struct {
 	ProtocolType string
 }
 
-// Description is a group as DescribeGroups shows it. The protocol, and the members' metadata and assignments,
-// are given only while the group is stable.
+// Description is a group as DescribeGroups shows it. The protocol, and the members' metadata for it,
+// are given only while the group is stable. During a rebalance the assignments are the last generation's.
 type Description struct {
 	Summary
 	Protocol string
@@ -49,9 +49,9 @@ func (m *Machine) Describe(groupID string) *Description {
 		d.Protocol = c.protocol
 	}
 	for _, member := range c.members {
-		described := DescribedMember{Identity: member.Identity, ClientID: member.clientID, ClientHost: member.clientHost}
+		described := DescribedMember{Identity: member.Identity, ClientID: member.clientID, ClientHost: member.clientHost, Assignment: member.assignment}
 		if c.state == Stable {
-			described.Metadata, described.Assignment = member.metadata(c.protocol), member.assignment
+			described.Metadata = member.metadata(c.protocol)
 		}
 		d.Members = append(d.Members, described)
 	}

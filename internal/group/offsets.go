@@ -2,6 +2,7 @@ package group
 
 import (
 	"time"
+	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -66,7 +67,7 @@ func (m *Machine) Commit(s *step, req *CommitRequest) ([]error, error) {
 
 	errs, sizeBytes := make([]error, len(req.Commits)), 0
 	for i, commit := range req.Commits {
-		if len(commit.Metadata) > m.settings.MaxMetadataBytes || !fitsRecord(commit.Metadata) {
+		if !fitsRecord(commit.Metadata) || javaLength(commit.Metadata) > m.settings.MaxMetadataBytes {
 			errs[i] = kerr.OffsetMetadataTooLarge
 		} else {
 			sizeBytes += offsetRecordBytes + len(req.Group) + len(commit.Topic) + len(commit.Metadata)
@@ -214,4 +215,12 @@ func (g *group) deleteOffsetsIf(s *step, topic string, isDoomed func(partition i
 		s.Write(offsetTombstone(g.id, protocol.TopicPartition{Topic: topic, Partition: partition}))
 		s.Cut()
 	}
+}
+
+// javaLength counts UTF-16 code units, which is what Kafka holds against offset.metadata.max.bytes.
+func javaLength(text string) (units int) {
+	for _, r := range text {
+		units += utf16.RuneLen(r)
+	}
+	return units
 }
