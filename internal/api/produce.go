@@ -122,7 +122,7 @@ func (c *conn) appendOne(p *produceCall, topic *metadata.Topic, i int, now time.
 		return err
 	}
 	produced, err := c.produceVerified(req, partition, &req.partitions[i], now)
-	if req.partitions[i].verified.err == nil { // as in Kafka, where such a batch never reaches the log
+	if req.partitions[i].verified.err == nil && !errors.Is(err, kerr.NotLeaderForPartition) { // Kafka gives none with these
 		result.LogStartOffset = partition.Log().StartOffset()
 	}
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 func (c *conn) initProducerID(req *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
 	result := txn.Result{Producer: txn.NoProducer}
 	switch {
-	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
+	case (req.ProducerID == -1) != (req.ProducerEpoch == -1), req.TransactionalID != nil && *req.TransactionalID == "":
 		result.Err = kerr.InvalidRequest
 	case req.TransactionalID == nil:
 		result.Producer, result.Err = c.freshProducer()

@@ -144,9 +144,9 @@ func (f *fetch) finish(now time.Time) *pooledReply {
 	return reply
 }
 
-// describeLeader adds the address of a leader that the reply points the reader to.
+// describeLeader adds the address of a leader that the reply points a consumer to.
 func (f *fetch) describeLeader(reply *pooledReply, id int32) {
-	if id < 0 || slices.ContainsFunc(reply.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == id }) {
+	if id < 0 || f.reader.isFollower() || slices.ContainsFunc(reply.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == id }) {
 		return
 	}
 	if b, ok := DescribeBroker(f.set.Image().Broker(id), f.reader.listener); ok {

@@ -91,13 +91,15 @@ func (a *aliases) walk(fields map[string]string, path, name string, v reflect.Va
 
 var keyFields = []string{"Topic", "TopicID", "Partition", "Group", "ResourceName", "Name", "Key", "Feature", "MemberID", "NodeID", "ReplicaID", "ApiKey"}
 
-func (a *aliases) keyOf(element reflect.Value) string {
+func (a *aliases) keyOf(element reflect.Value) (key string) {
 	for _, name := range keyFields {
-		if field := reflect.Indirect(element.FieldByName(name)); field.IsValid() && (field.CanInt() || !field.IsZero()) {
-			return strings.Trim(a.scalar(name, field), `"`)
+		if field := reflect.Indirect(element.FieldByName(name)); field.IsValid() {
+			if key = "nameless"; field.CanInt() || !field.IsZero() {
+				return strings.Trim(a.scalar(name, field), `"`)
+			}
 		}
 	}
-	return ""
+	return key
 }
 
 var uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
@@ -107,6 +109,10 @@ func (a *aliases) scalar(name string, v reflect.Value) string {
 	switch value := v.Interface().(type) {
 	case [16]byte:
 		return cmp.Or(a.ids[value], "<id>")
+	case []int32:
+		if name == "ISR" { // a set
+			return fmt.Sprint(slices.Sorted(slices.Values(value)))
+		}
 	case []byte:
 		return strconv.Quote(string(value))
 	case string:

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,6 +25,8 @@ var (
 	single = &pair{nodes: 1, properties: harness.LoneBroker()}
 	triple = &pair{nodes: 3, properties: map[string]string{"auto.leader.rebalance.enable": "false"}}
 )
+
+const startTimeout = 3 * time.Minute
 
 var workDir, klammBinary string
 
@@ -49,7 +52,7 @@ func runSuite(m *testing.M) (err error) {
 	if m.Run() != 0 || !ranEverything() {
 		return nil
 	}
-	return checkEveryDifferenceWasSeen()
+	return errors.Join(checkEveryVersionWasSent(), checkEveryDifferenceWasSeen())
 }
 
 // pair is a cluster of Kafka and one of Klamm, of combined nodes with the ids 1 to nodes.
@@ -93,7 +96,7 @@ func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 4*rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	failures := make([]error, p.nodes)
 	var starting sync.WaitGroup
