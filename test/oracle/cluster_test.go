@@ -1,12 +1,15 @@
 package oracle
 
 import (
+	"errors"
 	"fmt"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 func TestAPIVersions(t *testing.T) {
@@ -95,6 +98,27 @@ func TestUnregisterBroker(t *testing.T) {
 	single.eachVersion(t, kmsg.UnregisterBroker, func(s *side, _ int16) {
 		s.check("unknown", &kmsg.UnregisterBrokerRequest{BrokerID: 9})
 		s.check("negative", &kmsg.UnregisterBrokerRequest{BrokerID: -1})
+	})
+}
+
+// TestRuinousRequests has a pair of its own, which is of no use afterwards.
+func TestRuinousRequests(t *testing.T) {
+	doomed := &pair{nodes: 1, properties: harness.LoneBroker()}
+	t.Cleanup(doomed.close)
+	doomed.compare(t, func(s *side) {
+		s.check("the offsets are deleted", deletion(topic{name: s.offsetsTopic().name}), differs("internal-topics", `ErrorCode=INVALID_REQUEST`))
+		_, _ = s.conn().Try(&kmsg.UnregisterBrokerRequest{BrokerID: 1}) // Klamm may stop before it answers
+		rig.Eventually(t, func() error {
+			resp, err := s.conn().Try(s.versioned(metadataOf()))
+			switch {
+			case s.isKafka() && (err != nil || len(resp.(*kmsg.MetadataResponse).Brokers) > 0):
+				return fmt.Errorf("Kafka does not answer as a broker outside the cluster: %+v, %w", resp, err)
+			case !s.isKafka() && !errors.Is(err, syscall.ECONNREFUSED):
+				return errors.New("Klamm still listens")
+			}
+			return nil
+		})
+		chosen(t, "unregistered-broker")
 	})
 }
 

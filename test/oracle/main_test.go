@@ -8,7 +8,6 @@ import (
 	"log"
 	"maps"
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"testing"
@@ -92,7 +91,11 @@ func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200",
 	}
 	maps.Copy(properties, p.properties)
-	cluster, err := rig.NewProcesses(program, filepath.Join(workDir, program.Name+strconv.Itoa(p.nodes)), rig.Combined(p.nodes, properties))
+	dir, err := os.MkdirTemp(workDir, program.Name)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := rig.NewProcesses(program, dir, rig.Combined(p.nodes, properties))
 	if err != nil {
 		return nil, err
 	}
