@@ -83,17 +83,24 @@ func TestAMarkerCountsOnlyOnceItIsReplicated(t *testing.T) {
 }
 
 func TestAnOrphanIsAbortedAndASlowTransactionIsNot(t *testing.T) {
-	cluster, coordinator, second, _ := threeNodes(t, map[string]string{
+	cluster, coordinator, second, third := threeNodes(t, map[string]string{
 		"transaction.partition.verification.enable": "false", "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
 	})
 	leader := cluster.Conn(second)
-	leader.Create(rig.Topic{Name: "t", Replicas: [][]int32{{int32(second)}, {int32(second)}}})
+	leader.Create(rig.Topic{Name: "t", Replicas: [][]int32{{int32(second)}, {int32(third)}}})
 	p := newTransactor(t, cluster.Conn(coordinator), 1, longTimeoutMs)
 	p.write(leader, 0, "slow")
-	for i := range int64(2) { // by the second, the slow one has been looked at for certain
-		rig.ExpectCode(t, p.send(leader, 1, "never added"), nil)
-		awaitStable(t, leader, 1, 2*i+2)
+	// The orphans are also the clock: the slow one's leader looks twice for each. From the third on, it cannot
+	// reach the coordinator, whose silence must not count as a no.
+	other := cluster.Conn(third)
+	for i := range int64(4) {
+		if i == 2 {
+			cluster.Cut(coordinator, second)
+		}
+		rig.ExpectCode(t, p.send(other, 1, "never added"), nil)
+		awaitStable(t, other, 1, 2*i+2)
 	}
+	cluster.Heal()
 	rig.ExpectCode(t, p.commit(), nil)
 	expectCommitted(t, cluster.Addresses(), []string{"slow"}, nil)
 }

@@ -65,7 +65,8 @@ func (p *transactor) send(leader *rig.Conn, partition int32, value string) int16
 	return code
 }
 
-func (p *transactor) write(leader *rig.Conn, partition int32, value string) {
+// add does nothing in version 2.
+func (p *transactor) add(partition int32) {
 	p.t.Helper()
 	if !p.isV2 {
 		rig.ExpectCode(p.t, p.patiently(func() int16 {
@@ -75,6 +76,11 @@ func (p *transactor) write(leader *rig.Conn, partition int32, value string) {
 			}).Topics[0].Partitions[0].ErrorCode
 		}), nil)
 	}
+}
+
+func (p *transactor) write(leader *rig.Conn, partition int32, value string) {
+	p.t.Helper()
+	p.add(partition)
 	rig.ExpectCode(p.t, p.send(leader, partition, value), nil)
 }
 

@@ -26,18 +26,25 @@ const (
 	maxMarkerPause = 200 * time.Millisecond
 )
 
+// markerRun is one transaction's markers on their way.
+type markerRun struct {
+	*txn.Markers
+	order markerOrder // without its partitions
+	left  []protocol.TopicPartition
+}
+
 // sendMarkers ends a prepared transaction in all of its partitions, however long that takes.
 func (t *Transactions) sendMarkers(ctx context.Context, request any, leaderEpoch int32) func(*txn.Machine, *coordinator.Step) {
 	markers := request.(*txn.Markers)
-	order := markerOrder{
+	run := &markerRun{Markers: markers, left: markers.Partitions, order: markerOrder{
 		ProducerID: markers.Producer.ID, ProducerEpoch: markers.Producer.Epoch, Committed: markers.Commit,
 		CoordinatorEpoch: leaderEpoch, TransactionVersion: int8(markers.Version),
-	}
-	left := t.tryMarkers(ctx, order, markers.Partitions)
-	for pause := minMarkerPause; len(left) > 0; pause = min(2*pause, maxMarkerPause) {
+	}}
+	t.tryMarkers(ctx, run)
+	for pause := minMarkerPause; len(run.left) > 0; pause = min(2*pause, maxMarkerPause) {
 		select {
 		case <-time.After(pause):
-			left = t.tryMarkers(ctx, order, left)
+			t.tryMarkers(ctx, run)
 		case <-ctx.Done():
 			return nil
 		}
@@ -50,32 +57,32 @@ func (t *Transactions) sendMarkers(ctx context.Context, request any, leaderEpoch
 	return func(m *txn.Machine, s *coordinator.Step) { m.Complete(s, markers) }
 }
 
-// tryMarkers sends a marker to each partition's leader, and returns the partitions that still need one.
-func (t *Transactions) tryMarkers(ctx context.Context, order markerOrder, partitions []protocol.TopicPartition) (left []protocol.TopicPartition) {
+// tryMarkers sends a marker to the leader of each partition that still needs one.
+func (t *Transactions) tryMarkers(ctx context.Context, run *markerRun) {
 	// This image is no older than the change that made this broker the coordinator, and so no older than any in
 	// which a partition was added. A topic that it lacks has been deleted.
 	image := t.Groups.image()
 	byLeader := map[int32][]protocol.TopicPartition{}
-	for _, p := range partitions {
+	for _, p := range run.left {
 		if topic := image.Topic(p.Topic); topic != nil && topic.Partition(p.Partition) != nil {
 			leader := topic.Partition(p.Partition).Leader
 			byLeader[leader] = append(byLeader[leader], p)
 		}
 	}
+	run.left = nil
 	parcels := map[int32]*parcel[markerOrder, kmsg.WriteTxnMarkersResponseMarker]{}
 	for leader, led := range byLeader {
 		if leader != t.NodeID {
-			parcels[leader] = t.markers.send(ctx, brokerAddress(image, leader), orderFor(order, led))
+			parcels[leader] = t.markers.send(ctx, brokerAddress(image, leader), orderFor(run.order, led))
 		}
 	}
 	if led := byLeader[t.NodeID]; led != nil {
-		left = unmarked(led, t.writeMarkers(ctx, []markerOrder{orderFor(order, led)})[0])
+		run.takeAnswer(led, t.writeMarkers(ctx, []markerOrder{orderFor(run.order, led)})[0])
 	}
 	for leader, parcel := range parcels {
-		answer, _ := parcel.await()
-		left = append(left, unmarked(byLeader[leader], answer)...)
+		answer, _ := parcel.await() // no answer settles no partition
+		run.takeAnswer(byLeader[leader], answer)
 	}
-	return left
 }
 
 func orderFor(order markerOrder, partitions []protocol.TopicPartition) markerOrder {
@@ -85,21 +92,22 @@ func orderFor(order markerOrder, partitions []protocol.TopicPartition) markerOrd
 	return order
 }
 
-// unmarked returns those of the partitions that the answer, which follows their order, does not settle. One whose
-// producer has a later epoch will never take this marker, and what is open there is not this transaction.
-func unmarked(partitions []protocol.TopicPartition, answer kmsg.WriteTxnMarkersResponseMarker) (left []protocol.TopicPartition) {
+// takeAnswer keeps those of the partitions that the answer, which follows their order, does not settle.
+func (r *markerRun) takeAnswer(partitions []protocol.TopicPartition, answer kmsg.WriteTxnMarkersResponseMarker) {
 	for _, topic := range answer.Topics {
 		for _, p := range topic.Partitions {
 			if len(partitions) == 0 || partitions[0] != (protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition}) {
-				return append(left, partitions...)
+				continue
 			}
-			if p.ErrorCode != 0 && p.ErrorCode != kerr.InvalidProducerEpoch.Code {
-				left = append(left, partitions[0])
+			if p.ErrorCode == kerr.InvalidProducerEpoch.Code {
+				r.MetLaterEpoch = true // it will never take this marker, and what is open there is not this transaction
+			} else if p.ErrorCode != 0 {
+				r.left = append(r.left, partitions[0])
 			}
 			partitions = partitions[1:]
 		}
 	}
-	return append(left, partitions...)
+	r.left = append(r.left, partitions...)
 }
 
 func exchangeMarkers(ctx context.Context, client *wire.Client, orders []markerOrder) ([]kmsg.WriteTxnMarkersResponseMarker, error) {

@@ -144,3 +144,18 @@ func TestAnUnusedTransactionalIDExpires(t *testing.T) {
 	p.awaitState("")
 	rig.ExpectCode(t, p.send(c, 0, "forgotten"), kerr.InvalidProducerIDMapping)
 }
+
+// The marker stands for the transactions that a partition has kept through a power cut, and the coordinator has not.
+func TestAProducerGetsANewIDIfItsCoordinatorHasLostEpochs(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, version int) {
+		cluster, c := start(t, rig.Topic{})
+		p := newTransactor(t, c, version, longTimeoutMs)
+		rig.ExpectCode(t, writeMarker(c, "t", kmsg.WriteTxnMarkersRequestMarker{ProducerID: p.id, ProducerEpoch: 1000}), nil)
+		p.add(0)
+		rig.ExpectCode(t, p.send(c, 0, "refused"), kerr.InvalidProducerEpoch)
+		p = newTransactor(t, c, version, longTimeoutMs)
+		p.write(c, 0, "taken")
+		rig.ExpectCode(t, p.commit(), nil)
+		expectCommitted(t, cluster.Addrs(), []string{"taken"})
+	})
+}

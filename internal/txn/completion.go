@@ -17,6 +17,8 @@ type Markers struct {
 	Commit     bool
 	Version    int16
 	Partitions []protocol.TopicPartition // not to be changed
+	// MetLaterEpoch is set by the sender if a partition knows the producer in a later epoch.
+	MetLaterEpoch bool
 }
 
 func (e *entry) markers() *Markers {
@@ -31,6 +33,11 @@ func (m *Machine) Complete(s *step, written *Markers) {
 		next.state = completeCommit
 	}
 	next.producer, next.nextID, next.partitions = e.successor(), -1, nil
+	if written.MetLaterEpoch && e.nextID < 0 {
+		// This log has lost its tail, as in a power cut. The partition would refuse each epoch up to the one that it
+		// knows, so use them all up: the next producer gets a new id.
+		next.producer.Epoch = fencingEpoch
+	}
 	m.store(s, e.id, next)
 
 	waiting := e.waiting
