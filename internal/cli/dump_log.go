@@ -181,9 +181,7 @@ func (d *logDump) dumpBatch(b batch.Batch, position int64) error {
 			}
 			pairs = append(pairs, data...)
 		}
-		if pairs != nil {
-			d.line("| ", pairs...)
-		}
+		d.line("| ", pairs...)
 		return nil
 	}))
 }

@@ -178,11 +178,11 @@ func addOffsetsRow(groups map[string]admin.Offsets, fields []string, width int) 
 	if width == 3 {
 		fields = slices.Insert(fields, 0, "")
 	}
-	partition, err := strconv.ParseInt(fields[2], 10, 32)
+	partition, err := strconv.ParseInt(strings.TrimSuffix(fields[2], ".0"), 10, 32) // as data frames write whole numbers
 	if err != nil {
 		return fmt.Errorf("the partition %q is not a whole number", fields[2])
 	}
-	offset, err := strconv.ParseInt(fields[3], 10, 64)
+	offset, err := strconv.ParseInt(strings.TrimSuffix(fields[3], ".0"), 10, 64)
 	if err != nil {
 		return fmt.Errorf("the offset %q is not a whole number in plain digits", fields[3])
 	}
@@ -190,8 +190,8 @@ func addOffsetsRow(groups map[string]admin.Offsets, fields []string, width int) 
 	if earlier, twice := groups[group][tp]; twice && earlier != offset {
 		return fmt.Errorf("%s already has the offset %d", tp, earlier)
 	}
-	if width == 4 && group == "" {
-		return errors.New("the group is empty")
+	if width == 4 && group == "" || tp.Topic == "" {
+		return errors.New("the group or the topic is empty")
 	}
 	if groups[group] == nil {
 		groups[group] = admin.Offsets{}

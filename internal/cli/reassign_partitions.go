@@ -100,7 +100,10 @@ func generatePlan(s *session) error {
 		return err
 	}
 	wanted := map[string]bool{}
-	for _, entry := range file.Topics {
+	for i, entry := range file.Topics {
+		if entry.Topic == "" {
+			return fmt.Errorf(`%s: entry %d lacks "topic"`, path, i+1)
+		}
 		topic, err := all.Find(strings.TrimSpace(entry.Topic))
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)

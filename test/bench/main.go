@@ -43,7 +43,7 @@ func measurements() (all []measurement) {
 		all = append(all, measurement{w.name, w.nodes, w.measure})
 	}
 	return append(all, measurement{"failover", 3, measureFailover}, measurement{"cut", 3, measureCut},
-		measurement{"klammtest", 0, measureKlammtest})
+		measurement{"tools", 1, measureTools}, measurement{"klammtest", 0, measureKlammtest})
 }
 
 func main() {
