@@ -85,6 +85,7 @@ func TestAMarkerCountsOnlyOnceItIsReplicated(t *testing.T) {
 func TestAnOrphanIsAbortedAndASlowTransactionIsNot(t *testing.T) {
 	cluster, coordinator, second, third := threeNodes(t, map[string]string{
 		"transaction.partition.verification.enable": "false", "transaction.abort.timed.out.transaction.cleanup.interval.ms": "20",
+		"transaction.state.log.replication.factor": "1", // so that the cut holds up no commit
 	})
 	leader := cluster.Conn(second)
 	leader.Create(rig.Topic{Name: "t", Replicas: [][]int32{{int32(second)}, {int32(third)}}})
