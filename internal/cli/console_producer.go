@@ -186,7 +186,8 @@ type lineSender struct {
 	format     *lineFormat
 	sync       bool
 	limitBytes int
-	lines      int // read so far
+	lines      int            // read so far
+	unanswered sync.WaitGroup // Flush does not wait for the records that the client refuses at once
 
 	mu     sync.Mutex // guards the rest against the producer's callbacks
 	failed int
@@ -222,6 +223,7 @@ func (l *lineSender) sendInput() error {
 		}
 	}
 	err = cmp.Or(err, l.producer.Flush(context.Background())) // bounded by the delivery timeout
+	l.unanswered.Wait()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failed > 0 {
@@ -239,6 +241,7 @@ func (l *lineSender) send(block lineBlock) error {
 		if err != nil {
 			l.fail(first, records, r, err)
 		}
+		l.unanswered.Done()
 	}
 	now := time.Now()
 	for i, line := range block.lines {
@@ -246,6 +249,7 @@ func (l *lineSender) send(block lineBlock) error {
 		if err := l.format.parse(line, record); err != nil {
 			return fmt.Errorf("line %d: %w; it and the lines after it were not sent", first+i, err)
 		}
+		l.unanswered.Add(1)
 		if l.lines++; l.sync {
 			done(l.producer.ProduceSync(context.Background(), record).First())
 			if err := cmp.Or(l.stopped(), l.session.ctx.Err()); err != nil {
@@ -280,7 +284,7 @@ func (l *lineSender) fail(first int, block []kgo.Record, record *kgo.Record, err
 		return
 	}
 	if tooLarge {
-		err = fmt.Errorf("its %d bytes do not fit a batch of %d; raise the topic's max.message.bytes", len(record.Key)+len(record.Value), l.limitBytes)
+		err = fmt.Errorf("its %d bytes are too many; a batch may have %d (see the topic's max.message.bytes, max.request.size and buffer.memory)", len(record.Key)+len(record.Value), l.limitBytes)
 	}
 	for i := range block {
 		if &block[i] == record {

@@ -52,10 +52,11 @@ func (p *sendSpan) summary(what string) string {
 
 // sendTally counts and prints what a producer's callbacks report.
 type sendTally struct {
-	session  *session
-	warmup   int64
-	interval time.Duration
-	failed   atomic.Int64
+	session    *session
+	warmup     int64
+	interval   time.Duration
+	failed     atomic.Int64
+	unanswered sync.WaitGroup // Flush does not wait for the records that the client refuses at once
 
 	mu                  sync.Mutex
 	all, window, steady *sendSpan // steady is nil until the warm-up is over
@@ -68,6 +69,7 @@ func newSendTally(s *session, warmup int64, interval time.Duration) *sendTally {
 }
 
 func (t *sendTally) done(record *kgo.Record, err error) {
+	defer t.unanswered.Done()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err != nil {

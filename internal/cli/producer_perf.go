@@ -72,8 +72,7 @@ func (p *producerTest) run(s *session) error {
 	}
 	tally := newSendTally(s, p.warmup, time.Duration(p.intervalMs)*time.Millisecond)
 	if properties.Get("transactional.id") == "" {
-		p.send(s, producer, tally, 0, time.Time{})
-		err = producer.Flush(context.Background())
+		_, err = p.send(s, producer, tally, 0, time.Time{})
 	} else {
 		err = p.sendInTransactions(s, producer, tally)
 	}
@@ -84,8 +83,8 @@ func (p *producerTest) run(s *session) error {
 	return err
 }
 
-// send produces from one record on, until a time if that is not zero, and returns the next record.
-func (p *producerTest) send(s *session, producer *kgo.Client, tally *sendTally, next int64, until time.Time) int64 {
+// send produces from one record on, until a time if that is not zero, and returns the next record once all are answered.
+func (p *producerTest) send(s *session, producer *kgo.Client, tally *sendTally, next int64, until time.Time) (int64, error) {
 	done := tally.done
 	for ; next < p.count && s.ctx.Err() == nil && tally.failed.Load() == 0; next++ {
 		now := time.Now()
@@ -100,18 +99,19 @@ func (p *producerTest) send(s *session, producer *kgo.Client, tally *sendTally, 
 		}
 		record := p.record(next)
 		record.Timestamp = now
+		tally.unanswered.Add(1)
 		producer.Produce(context.Background(), record, done)
 	}
-	return next
+	defer tally.unanswered.Wait()
+	return next, producer.Flush(context.Background())
 }
 
-func (p *producerTest) sendInTransactions(s *session, producer *kgo.Client, tally *sendTally) error {
+func (p *producerTest) sendInTransactions(s *session, producer *kgo.Client, tally *sendTally) (err error) {
 	for next := int64(0); next < p.count && s.ctx.Err() == nil && tally.failed.Load() == 0; {
 		if err := producer.BeginTransaction(); err != nil {
 			return err
 		}
-		next = p.send(s, producer, tally, next, time.Now().Add(time.Duration(p.transactionMs)*time.Millisecond))
-		if err := producer.Flush(context.Background()); err != nil {
+		if next, err = p.send(s, producer, tally, next, time.Now().Add(time.Duration(p.transactionMs)*time.Millisecond)); err != nil {
 			return err
 		}
 		if err := producer.EndTransaction(context.Background(), tally.failed.Load() == 0); err != nil {

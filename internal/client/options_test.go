@@ -89,3 +89,14 @@ func TestRecordsWithoutKeysSpreadEvenly(t *testing.T) {
 		}
 	}
 }
+
+func TestChangingACopyOfPropertiesLeavesTheOriginal(t *testing.T) {
+	original := append(make(Properties, 0, 8), Property{Key: "a", Value: "1"})
+	first, second := original, original
+	first.Set("b", "first", "")
+	second.Set("b", "second", "")
+	second.SetDefault("c", "3")
+	if original.Get("a") != "1" || first.Get("b") != "first" {
+		t.Errorf("the original is %v, and a copy %v", original, first)
+	}
+}

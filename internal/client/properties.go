@@ -22,7 +22,8 @@ func (p Property) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %s: %w", p.Origin, p.Key, fmt.Errorf(format, args...))
 }
 
-// Properties are settings in the order given. Of those with one key, the last counts.
+// Properties are settings in the order given. Of those with one key, the last counts. Changing a copy leaves the
+// original as it was.
 type Properties []Property
 
 // Read returns the entries of a .properties file, if one is named, and then the key=value pairs given to a flag.
@@ -65,12 +66,12 @@ func (ps Properties) Get(key string) string {
 
 // Set gives a key a value that wins over the earlier ones.
 func (ps *Properties) Set(key, value, origin string) {
-	*ps = append(*ps, Property{Key: key, Value: value, Origin: origin})
+	*ps = slices.Concat(*ps, Properties{{Key: key, Value: value, Origin: origin}})
 }
 
 // SetDefault gives a key a value that loses to any other.
 func (ps *Properties) SetDefault(key, value string) {
-	*ps = slices.Insert(*ps, 0, Property{Key: key, Value: value, Origin: "the default"})
+	*ps = slices.Concat(Properties{{Key: key, Value: value, Origin: "the default"}}, *ps)
 }
 
 // Unknown describes a property that is none of the known ones, with the nearest of them.
