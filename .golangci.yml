@@ -33,36 +33,40 @@ linters:
         # layers below it, which may not import it.
         below-cli:
           list-mode: lax
-          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/cli$, desc: imports point down}]
         below-node:
           list-mode: lax
-          files: ["**/internal/{api,admin,client,group,txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/node$, desc: imports point down}]
         below-api:
           list-mode: lax
-          files: ["**/internal/{admin,client,group,txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/api$, desc: imports point down}]
         below-admin:
           list-mode: lax
-          files: ["**/internal/{client,group,txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/admin$, desc: imports point down}]
         below-client:
           list-mode: lax
-          files: ["**/internal/{group,txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/client$, desc: imports point down}]
         below-group:
           list-mode: lax
-          files: ["**/internal/{txn,coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/group$, desc: imports point down}]
         below-txn:
           list-mode: lax
-          files: ["**/internal/{coordinator,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/txn$, desc: imports point down}]
         below-coordinator:
           list-mode: lax
-          files: ["**/internal/{replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/coordinator$, desc: imports point down}]
+        below-upkeep:
+          list-mode: lax
+          files: ["**/internal/{replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          deny: [{pkg: github.com/klamm-io/klamm/internal/upkeep$, desc: imports point down}]
         below-replica:
           list-mode: lax
           files: ["**/internal/{fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]

@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -29,6 +30,7 @@ type Parts struct {
 	Member       *cluster.Member
 	Replicas     *replica.Set
 	DataDirs     []*logdirs.Dir
+	Upkeep       *upkeep.Upkeep
 	Groups       *Groups
 	Transactions *Transactions
 

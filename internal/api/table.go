@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -54,6 +55,7 @@ var brokerEndpoints = []endpoint{
 	{kmsg.ApiVersions, 0, 5, smallFrame, decoded((*conn).apiVersions)},
 	{kmsg.CreateTopics, 0, 7, largeFrame, decoded((*conn).createTopics)},
 	{kmsg.DeleteTopics, 0, 6, largeFrame, forwarded},
+	{kmsg.DeleteRecords, 0, 2, largeFrame, decoded((*conn).deleteRecords)},
 	{kmsg.InitProducerID, 0, 5, smallFrame, decoded((*conn).initProducerID)},
 	{kmsg.OffsetForLeaderEpoch, 0, 4, largeFrame, decoded((*conn).offsetForLeaderEpoch)},
 	{kmsg.AddPartitionsToTxn, 0, 5, largeFrame, decoded((*conn).addPartitionsToTxn)},
@@ -66,6 +68,7 @@ var brokerEndpoints = []endpoint{
 	{kmsg.DeleteACLs, 0, 3, largeFrame, decoded((*conn).deleteACLs)},
 	{kmsg.DescribeConfigs, 0, 4, largeFrame, decoded((*conn).describeConfigs)},
 	{kmsg.AlterConfigs, 0, 2, largeFrame, forwarded},
+	{kmsg.AlterReplicaLogDirs, 0, 2, largeFrame, decoded((*conn).alterReplicaLogDirs)},
 	{kmsg.DescribeLogDirs, 0, 5, largeFrame, decoded((*conn).describeLogDirs)},
 	{kmsg.CreatePartitions, 0, 3, largeFrame, forwarded},
 	{kmsg.DeleteGroups, 0, 3, largeFrame, toGroups((*Groups).DeleteGroups)},
@@ -85,6 +88,7 @@ var brokerEndpoints = []endpoint{
 	{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, decoded((*conn).describeTopicPartitions)},
 	{kmsg.AddRaftVoter, 0, 1, smallFrame, forwarded},
 	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, forwarded},
+	{upkeep.CleanedKey, 0, 0, smallFrame, decoded((*conn).cleanedOffset)},
 	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, forwarded},
 	{ownersKey, 0, 0, largeFrame, (*conn).serveOwners},
 }
@@ -127,6 +131,9 @@ func (e *endpoint) name() string {
 	}
 	if e.key == ownersKey {
 		return ownersName
+	}
+	if e.key == upkeep.CleanedKey {
+		return "KlammCleaned"
 	}
 	return e.key.Name()
 }

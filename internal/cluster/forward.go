@@ -72,6 +72,13 @@ func (m *Member) EnsureInternalTopic(ctx context.Context, name string) error {
 	return m.await(ctx, func() bool { return m.Image().Topic(name) != nil })
 }
 
+// Place tells the controller which directory holds a replica, or that it cannot be read.
+func (m *Member) Place(ctx context.Context, placed controller.Placed, partitionEpoch int32) error {
+	_, err := ask[nothing](ctx, m, placeKey,
+		controller.Placement{BrokerID: m.options.Node.ID, BrokerEpoch: m.BrokerEpoch(), Placed: placed, PartitionEpoch: partitionEpoch})
+	return err
+}
+
 // producerIDs is the rest of the broker's block. Whoever has put a value in turn may use it.
 type producerIDs struct {
 	turn      chan struct{}

@@ -43,6 +43,8 @@ type MemberOptions struct {
 	CleanBrokerEpoch int64
 	// Lost lists the replicas that were written here and are gone.
 	Lost []protocol.PartitionID
+	// Found lists those in a directory that does not know of having written them.
+	Found []controller.Placed
 	// LocalController is the address of the controller in this process, if there is one.
 	LocalController *string
 	Dial            wire.Dialer

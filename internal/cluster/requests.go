@@ -20,6 +20,7 @@ const (
 	handOverKey
 	// BackupKey is the one private request that a client may send. A broker passes it to Member.Forward.
 	BackupKey
+	placeKey
 )
 
 // PrivateAPI is a request of Klamm's own.
@@ -41,6 +42,7 @@ var PrivateAPIs = []PrivateAPI{
 	{Key: internalTopicKey, Name: "KlammInternalTopic", MaxFrameBytes: 64 << 10},
 	{Key: handOverKey, Name: "KlammHandOver", MaxFrameBytes: 1 << 10},
 	{Key: BackupKey, Name: "KlammBackup", MaxFrameBytes: 1 << 10},
+	{Key: placeKey, Name: "KlammPlace", MaxFrameBytes: 1 << 10},
 }
 
 // request wraps all that is sent to the active controller. An id that is zero is not checked.

@@ -57,6 +57,8 @@ func (c *Controller) Serve(conn *wire.Conn, req kmsg.Request) (kmsg.Response, er
 		return serve(c, conn, private, (*term).internalTopic)
 	case handOverKey:
 		return serve(c, conn, private, (*term).handOver)
+	case placeKey:
+		return serve(c, conn, private, (*term).place)
 	case BackupKey:
 		return serve(c, conn, private, (*term).backup)
 	default:
@@ -187,6 +189,12 @@ func (t *term) internalTopic(ctx context.Context, wanted controller.InternalTopi
 		t.spread(ctx)
 	}
 	return nothing{}, err
+}
+
+func (t *term) place(ctx context.Context, req controller.Placement) (nothing, error) {
+	return nothing{}, submitChecked(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, error) {
+		return core.Place(image, req)
+	})
 }
 
 // handOver fences the broker only once all brokers can name the new leaders to the clients that it sends away.

@@ -174,6 +174,9 @@ func (l *Log) makeFit(run stampedRun) error {
 
 // write appends checked batches with one call to the file system.
 func (l *Log) write(batches []byte, nowMs int64) error {
+	if err := l.admit(); err != nil {
+		return err
+	}
 	seg := l.active()
 	if seg == nil || l.isFull(seg, batches, nowMs) {
 		if err := l.roll(); err != nil {

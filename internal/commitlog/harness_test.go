@@ -38,6 +38,7 @@ type rig struct {
 
 func (r *rig) Dirty(time.Duration) {}
 func (r *rig) Damaged()            {}
+func (r *rig) Admit() error        { return nil }
 func (r *rig) Failed(err error)    { r.failures = append(r.failures, err) }
 
 func newRig(t tester, config Config) *rig {

@@ -57,6 +57,8 @@ type Owner interface {
 	Dirty(flushInterval time.Duration)
 	// Failed tells, once, that the disk can no longer be trusted with this log.
 	Failed(err error)
+	// Admit is asked before records are written, and refuses them while the disk is short of space.
+	Admit() error
 	// Damaged tells that a segment has been found damaged.
 	Damaged()
 }
@@ -155,6 +157,13 @@ func (l *Log) setHighWatermark(offset int64) {
 	l.lastStable.Store(min(stable, l.lastStable.Load()))
 	l.highWatermark.Store(offset)
 	l.lastStable.Store(stable)
+}
+
+func (l *Log) admit() error {
+	if l.owner == nil {
+		return nil
+	}
+	return l.owner.Admit()
 }
 
 func (l *Log) markDirty() {

@@ -100,7 +100,10 @@ func (w *rewrite) begin() error {
 	l := w.log
 	// With the turn, since once the log is closed its directory's name may be another topic's.
 	err := l.exclusively(func() (err error) {
-		w.name = l.segmentPath(w.out.base, fmt.Sprintf(".%v%s", protocol.NewUUID(), vfs.TempSuffix))
+		if err := l.admit(); err != nil {
+			return err
+		}
+		w.name = l.segmentPath(w.out.base, fmt.Sprintf("%s.%v%s", segmentSuffix, protocol.NewUUID(), vfs.TempSuffix))
 		w.file, err = l.fs().OpenFile(w.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 		return asDiskError(err)
 	})

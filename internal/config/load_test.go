@@ -73,8 +73,7 @@ func TestKafkasStockFilesLoad(t *testing.T) {
 		t.Errorf("3.x: got %+v", v3)
 	}
 	v2 := mustLoad(t, stockTuning+"broker.id=0 zookeeper.connection.timeout.ms=6000 group.initial.rebalance.delay.ms=0")
-	if len(v2.Warnings) != 0 || len(v2.Notes) != 2 || !strings.Contains(v2.Notes[0], "not yet in effect: log.retention.check.interval.ms") ||
-		!strings.Contains(v2.Notes[1], "num.io.threads") {
+	if len(v2.Warnings) != 0 || len(v2.Notes) != 1 || !strings.Contains(v2.Notes[0], "num.io.threads") {
 		t.Errorf("2.3: got %+v", v2)
 	}
 }

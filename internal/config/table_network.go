@@ -35,7 +35,7 @@ var networkSettings = []setting{
 		help: "The windows over which a client's rate is measured."},
 	{name: "quota.window.size.seconds", typ: typeInt, def: "1", valid: atLeast(1), state: notYet,
 		help: "The length of one quota window."},
-	{name: "replica.alter.log.dirs.io.max.bytes.per.second", typ: typeLong, def: maxLong, valid: atLeast(0), scope: ClusterWide, hidden: true, state: notYet,
+	{name: "replica.alter.log.dirs.io.max.bytes.per.second", typ: typeLong, def: maxLong, valid: atLeast(0), scope: ClusterWide, hidden: true, state: honoured,
 		help: "The bytes a second moved between data directories."},
 	{name: "replica.fetch.backoff.ms", typ: typeInt, def: "1000", valid: atLeast(0), state: honoured,
 		help: "The longest that a follower pauses after a failed fetch."},

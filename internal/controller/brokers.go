@@ -21,6 +21,8 @@ type Registration struct {
 	CleanEpoch int64 `cbor:"2,keyasint"`
 	// Lost lists the replicas that it once wrote and no longer finds.
 	Lost []Replica `cbor:"3,keyasint,omitempty"`
+	// Found lists those in a directory that did not write them, as when they were moved while it was down.
+	Found []Placed `cbor:"4,keyasint,omitempty"`
 }
 
 // Replica is a protocol.PartitionID as it is sent.
@@ -50,15 +52,24 @@ func (c *Controller) Register(image *metadata.Image, r Registration, now time.Ti
 	for _, replica := range r.Lost {
 		lost[replica] = true
 	}
+	found := make(map[Replica]protocol.UUID, len(r.Found))
+	for _, placed := range r.Found {
+		found[placed.Replica] = placed.Dir
+	}
 	clean := old != nil && r.CleanEpoch == old.Epoch
 	x.updateWhere(heldBy(b.ID), func(t *metadata.Topic, i int32, p *metadata.Partition) {
-		switch dir := p.Dir(b.ID); {
+		dir := p.Dir(b.ID)
+		isDirGone := !b.HasDir(dir) && !b.FailedDirs
+		switch elsewhere := found[Replica{t.ID, i}]; {
 		case dir.IsZero(): // it has never held the replica
 			forget(p, b.ID)
+		case b.HasDir(elsewhere) && (isDirGone || lost[Replica{t.ID, i}]):
+			setDir(p, b.ID, elsewhere)
+			distrust(p, b.ID)
 		case lost[Replica{t.ID, i}]:
 			x.lost.add(t, i)
 			forget(p, b.ID)
-		case !b.HasDir(dir) && !b.FailedDirs:
+		case isDirGone:
 			x.lost.add(t, i)
 			forgetUnlessLast(p, b.ID)
 		case clean && b.HasDir(dir):

@@ -114,7 +114,7 @@ func forget(p *metadata.Partition, ids ...int32) {
 // disk, which may only have been left unmounted.
 func forgetUnlessLast(p *metadata.Partition, id int32) {
 	distrust(p, id)
-	if len(p.ISR)+len(p.ELR)+len(p.LastKnownELR) > 1 {
+	if len(p.Claimants()) > 1 {
 		forget(p, id)
 	}
 }
@@ -135,8 +135,7 @@ func (x *change) homeless(p *metadata.Partition, id int32) bool {
 func (x *change) rehome(p *metadata.Partition, id int32) {
 	if x.homeless(p, id) {
 		forget(p, id)
-		p.Dirs = slices.Clone(p.Dirs)
-		p.Dirs[slices.Index(p.Replicas, id)] = x.pickDir(id)
+		setDir(p, id, x.pickDir(id))
 	}
 }
 

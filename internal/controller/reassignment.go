@@ -85,7 +85,7 @@ func (x *change) cancelReassignment(t *metadata.Topic, index int32) error {
 	x.setReplicas(&undone, without(p.Replicas, p.Adding...))
 	undone.Adding, undone.Removing = nil, nil
 	// A new replica that has been in sync may be one of the copies that an acknowledgement counted.
-	holders := slices.Concat(p.ISR, p.ELR, p.LastKnownELR)
+	holders := p.Claimants()
 	dropsHolder := len(without(holders, p.Adding...)) < len(holders)
 	if dropsHolder && !x.Meets(x.Minimum(t, &undone), undone.ISR) && !x.uncleanAllowed(t) {
 		return protocol.Errorf(kerr.InvalidReplicaAssignment,

@@ -18,6 +18,7 @@ const (
 	identityName = "identity"
 	journalName  = "checkpoints"
 	cleanName    = "clean.stop"
+	reserveName  = "reserve"
 	// kafkaName is the file by which a directory of Apache Kafka's is known.
 	kafkaName = "meta.properties"
 )

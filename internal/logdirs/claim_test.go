@@ -67,7 +67,7 @@ func TestRestartOnARealDisk(t *testing.T) {
 
 	options.Metrics = nil
 	again := open(t, options)
-	equal(t, "last partition", again.Stored()[4], Stored{id(4), protocol.TopicPartition{Topic: "topic", Partition: 4}, s.Dirs()[0].ID()})
+	equal(t, "last partition", again.Stored()[4], Stored{id(4), protocol.TopicPartition{Topic: "topic", Partition: 4}, s.Dirs()[0].ID(), true})
 	equal(t, "clean epoch and end", [2]int64{again.CleanBrokerEpoch(), endOffset(t, again, id(4))}, [2]int64{8, 1})
 }
 

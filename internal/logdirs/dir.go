@@ -37,6 +37,9 @@ type Dir struct {
 	journal *journal
 	// wasClean is set if all that the directory held at Open is known to be synced.
 	wasClean bool
+	// interrupted are the partitions that Open found half moved here.
+	interrupted []protocol.PartitionID
+	reserve     reserve
 
 	workers             sync.WaitGroup
 	stop                chan struct{}
@@ -58,14 +61,16 @@ type Dir struct {
 }
 
 func newDir(s *Set, path string) *Dir {
-	return &Dir{
-		set: s, fs: s.options.FS, path: path,
+	d := &Dir{
+		set: s, fs: s.files.FS(), path: path,
 		stop: make(chan struct{}), wakeSync: make(chan struct{}, 1), wakeTrash: make(chan struct{}, 1),
 		byName: map[protocol.TopicPartition]*partition{},
 		byID:   map[protocol.PartitionID]*partition{},
 		lost:   map[protocol.PartitionID]bool{},
 		dirty:  map[*partition]time.Time{},
 	}
+	d.reserve.dir = d
+	return d
 }
 
 // ID returns the id that was drawn when the directory was first used. It is zero for an offline directory
@@ -144,6 +149,7 @@ func (d *Dir) writeCleanMarker(brokerEpoch int64) error {
 }
 
 func (d *Dir) start() {
+	d.workers.Go(d.reserve.fill)
 	d.workers.Go(d.syncLoop)
 	d.workers.Go(d.trashLoop)
 }

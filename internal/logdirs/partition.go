@@ -45,6 +45,9 @@ func (p *partition) Dirty(flushInterval time.Duration) { p.dir.schedule(p, flush
 // Failed implements commitlog.Owner.
 func (p *partition) Failed(err error) { _ = p.dir.fail(err) }
 
+// Admit implements commitlog.Owner.
+func (p *partition) Admit() error { return p.dir.reserve.admit(p.name.Topic) }
+
 // Damaged implements commitlog.Owner.
 func (p *partition) Damaged() { wake(p.dir.set.damaged) }
 
@@ -65,16 +68,25 @@ func (d *Dir) unusable() error {
 
 func (d *Dir) openLog(id protocol.PartitionID, name protocol.TopicPartition, config commitlog.Config) (*commitlog.Log, error) {
 	for {
-		p, err := d.holderOf(id, name)
+		p, err := d.claimName(id, name)
 		if err != nil {
 			return nil, err
 		}
-		if p.id != id {
-			if err := p.remove(); err != nil {
-				return nil, err
-			}
-		} else if log, err := p.open(config); !errors.Is(err, errRemoved) {
+		if log, err := p.open(config); !errors.Is(err, errRemoved) {
 			return log, err
+		}
+	}
+}
+
+// claimName returns id's partition, having removed any other that had its name.
+func (d *Dir) claimName(id protocol.PartitionID, name protocol.TopicPartition) (*partition, error) {
+	for {
+		p, err := d.holderOf(id, name)
+		if err != nil || p.id == id {
+			return p, err
+		}
+		if err := p.remove(); err != nil {
+			return nil, err
 		}
 	}
 }
@@ -150,14 +162,24 @@ type removal struct {
 	trash string
 }
 
-func (d *Dir) remove(id protocol.PartitionID) error {
+func (d *Dir) partition(id protocol.PartitionID) *partition {
 	d.mu.Lock()
-	p := d.byID[id]
+	defer d.mu.Unlock()
+	return d.byID[id]
+}
+
+func (d *Dir) forgetLost(id protocol.PartitionID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if d.lost[id] && d.unusable() == nil {
 		delete(d.lost, id)
 		d.noteRemoval(removal{id: id})
 	}
-	d.mu.Unlock()
+}
+
+func (d *Dir) remove(id protocol.PartitionID) error {
+	d.forgetLost(id)
+	p := d.partition(id)
 	if p == nil {
 		return nil
 	}
@@ -180,7 +202,7 @@ func (p *partition) remove() error {
 		p.log.Discard()
 		p.log = nil
 	}
-	trash := d.file(trashName(p.id))
+	trash := d.file(uniqueName(p.id, trashSuffix))
 	if err := d.fs.Rename(p.path(), trash); errors.Is(err, fs.ErrNotExist) {
 		trash = ""
 	} else if err != nil {

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	trashSuffix = ".deleted"
-	straySuffix = ".stray"
+	trashSuffix  = ".deleted"
+	straySuffix  = ".stray"
+	movingSuffix = ".moving"
 
 	topicCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 )
@@ -32,14 +33,15 @@ func parseName(name string) (protocol.TopicPartition, bool) {
 	return parsed, err == nil && parsed.String() == name
 }
 
-// trashName holds the id, so that a crash before the journal has struck it off does not make it look lost.
-func trashName(id protocol.PartitionID) string {
-	return fmt.Sprintf("%v.%d.%v%s", id.TopicID, id.Partition, protocol.NewUUID(), trashSuffix)
+// uniqueName names a directory of the trash or of a move. It holds the id, so that a crash before the journal has
+// struck a partition off does not make it look lost, and a move can be taken up again.
+func uniqueName(id protocol.PartitionID, suffix string) string {
+	return fmt.Sprintf("%v.%d.%v%s", id.TopicID, id.Partition, protocol.NewUUID(), suffix)
 }
 
-func parseTrashName(name string) (protocol.PartitionID, bool) {
+func parseUniqueName(name, suffix string) (protocol.PartitionID, bool) {
 	parts := strings.Split(name, ".")
-	if len(parts) != 4 || !strings.HasSuffix(name, trashSuffix) {
+	if len(parts) != 4 || !strings.HasSuffix(name, suffix) {
 		return protocol.PartitionID{}, false
 	}
 	topicID, idErr := protocol.ParseUUID(parts[0])
@@ -55,9 +57,11 @@ func (d *Dir) scan() error {
 	}
 	trashed := map[protocol.PartitionID]bool{}
 	for _, entry := range entries {
-		if id, ok := parseTrashName(entry.Name()); ok {
+		if id, ok := parseUniqueName(entry.Name(), trashSuffix); ok {
 			trashed[id] = true
 			d.trash = append(d.trash, d.file(entry.Name()))
+		} else if id, ok := parseUniqueName(entry.Name(), movingSuffix); ok {
+			d.interrupted, d.trash = append(d.interrupted, id), append(d.trash, d.file(entry.Name()))
 		} else if name, ok := parseName(entry.Name()); ok && !entry.Type().IsRegular() {
 			if err := d.scanPartition(name); err != nil {
 				return err
@@ -126,7 +130,7 @@ func (d *Dir) setAside(path string, cause error) error {
 func (d *Dir) stored() []Stored {
 	var all []Stored
 	for _, p := range d.byID {
-		all = append(all, Stored{ID: p.id, Name: p.name, DirID: d.id})
+		all = append(all, Stored{ID: p.id, Name: p.name, DirID: d.id, IsListed: p.checkpoint != nil})
 	}
 	slices.SortFunc(all, func(a, b Stored) int { return compareIDs(a.ID, b.ID) })
 	return all

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"slices"
 	"sync"
@@ -34,6 +35,8 @@ type Options struct {
 	SyncInterval time.Duration
 	// MaxOpenFiles bounds the segments that are kept open.
 	MaxOpenFiles int
+	// ReserveBytes, or at most a sixteenth of the disk, are kept back in each directory for when it is full.
+	ReserveBytes int64
 	Logger       *slog.Logger
 	Metrics      prometheus.Registerer
 	// OnFailure is called once for a directory that goes offline after Open, on a goroutine that Close
@@ -61,6 +64,8 @@ type Stored struct {
 	ID    protocol.PartitionID
 	Name  protocol.TopicPartition
 	DirID protocol.UUID
+	// IsListed is false for one that is new, or was put there by other hands.
+	IsListed bool
 }
 
 // Open locks the directories, making those that are missing. One that is not this node's to use fails it,
@@ -72,7 +77,8 @@ func Open(options Options) (*Set, error) {
 	if options.FS == nil {
 		options.FS = vfs.OS()
 	}
-	s := &Set{options: options, files: vfs.NewCache(options.FS, options.MaxOpenFiles), damaged: make(chan struct{}, 1)}
+	s := &Set{options: options, damaged: make(chan struct{}, 1)}
+	s.files = vfs.NewCache(reservingFS{options.FS, s}, options.MaxOpenFiles)
 	err := s.claim()
 	if err == nil {
 		err = s.load()
@@ -188,7 +194,7 @@ func (s *Set) CleanBrokerEpoch() int64 { return s.cleanEpoch }
 func (s *Set) Stored() []Stored { return slices.Clone(s.stored) }
 
 // Lost returns the partitions that a directory lists as written, but does not hold. They stay lost, through
-// restarts too, until Remove.
+// restarts too, until Remove or ForgetLost.
 func (s *Set) Lost() []protocol.PartitionID {
 	var lost []protocol.PartitionID
 	for _, d := range s.online() {
@@ -198,6 +204,23 @@ func (s *Set) Lost() []protocol.PartitionID {
 	return slices.Compact(lost)
 }
 
+// ForgetLost lets the lost partitions begin again empty.
+func (s *Set) ForgetLost() {
+	for _, d := range s.online() {
+		for _, id := range d.appendLost(nil) {
+			d.forgetLost(id)
+		}
+	}
+}
+
+// Dir returns the directory with an id, or nil.
+func (s *Set) Dir(id protocol.UUID) *Dir {
+	if i := slices.IndexFunc(s.dirs, func(d *Dir) bool { return d.id == id }); i >= 0 {
+		return s.dirs[i]
+	}
+	return nil
+}
+
 // OpenLog opens a partition's log in one of the directories, or returns it if it is open. The log is closed
 // by Remove or Close. A directory of that name that holds another topic is removed first. A lost partition
 // fails with ErrLost rather than begin again empty.
@@ -205,10 +228,8 @@ func (s *Set) OpenLog(dirID protocol.UUID, id protocol.PartitionID, name protoco
 	if parsed, ok := parseName(name.String()); !ok || parsed != name {
 		return nil, protocol.Errorf(kerr.InvalidTopicException, "%q cannot name a partition's directory", name.String())
 	}
-	for _, d := range s.dirs {
-		if d.id == dirID {
-			return d.openLog(id, name, config)
-		}
+	if d := s.Dir(dirID); d != nil {
+		return d.openLog(id, name, config)
 	}
 	return nil, protocol.Errorf(kerr.KafkaStorageError, "this node has no data directory with the id %v", dirID)
 }
@@ -221,6 +242,25 @@ func (s *Set) Remove(id protocol.PartitionID) error {
 		errs = append(errs, d.remove(id))
 	}
 	return errors.Join(errs...)
+}
+
+// RemoveFrom is Remove for one directory.
+func (s *Set) RemoveFrom(dirID protocol.UUID, id protocol.PartitionID) error {
+	if d := s.Dir(dirID); d != nil {
+		return d.remove(id)
+	}
+	return nil
+}
+
+// SetAside frees the name of a partition that could not be opened, and keeps its files for the operator.
+func (s *Set) SetAside(dirID protocol.UUID, id protocol.PartitionID, cause error) error {
+	d := s.Dir(dirID)
+	if p := d.partition(id); p != nil {
+		if err := d.setAside(p.path(), cause); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return d.remove(id)
 }
 
 // Close syncs and closes every log. Then, unless brokerEpoch is negative, it marks the stop as clean.

@@ -140,6 +140,9 @@ func (p *Partition) Dir(broker int32) protocol.UUID {
 	return protocol.UUID{}
 }
 
+// Claimants returns the replicas that may hold all the committed records.
+func (p *Partition) Claimants() []int32 { return slices.Concat(p.ISR, p.ELR, p.LastKnownELR) }
+
 // Reassigning reports whether a reassignment is under way.
 func (p *Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 0 }
 

@@ -9,10 +9,12 @@ import (
 
 	"github.com/klamm-io/klamm/internal/api"
 	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -23,6 +25,7 @@ type broker struct {
 	replicas     *replica.Set
 	groups       *api.Groups
 	transactions *api.Transactions
+	upkeep       *upkeep.Upkeep
 	server       *wire.Server
 
 	// hasApplied is set once the logs have been used under this run's registration.
@@ -41,6 +44,9 @@ func (n *Node) startBroker() (err error) {
 	b.transactions = api.NewTransactions(api.TransactionsOptions{
 		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
 	})
+	b.upkeep = upkeep.New(upkeep.Options{
+		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+	})
 
 	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
 		return !slices.ContainsFunc(n.config.LogDirs, func(path string) bool { return samePath(path, dir.Path()) })
@@ -51,10 +57,11 @@ func (n *Node) startBroker() (err error) {
 		return err
 	}
 	b.replicas.Connect(b.member)
+	b.upkeep.Start(b.member)
 	b.transactions.Reconcile(b.member.EnsureInternalTopic)
 	service := api.NewService(api.BrokerRole, api.Parts{
 		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
-		Transactions: b.transactions,
+		Transactions: b.transactions, Upkeep: b.upkeep,
 	}, n.metrics)
 	b.server = wire.NewServer(service.Accept, n.logger)
 	n.broker = b
@@ -80,6 +87,11 @@ func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberO
 	if n.config.IsController {
 		options.LocalController = new(n.ControllerAddress())
 	}
+	for _, stored := range n.dirs.Stored() {
+		if !stored.IsListed {
+			options.Found = append(options.Found, controller.Placed{Replica: controller.Replica(stored.ID), Dir: stored.DirID})
+		}
+	}
 	for _, dir := range dataDirs {
 		if dir.Err() == nil {
 			options.Dirs = append(options.Dirs, dir.ID())
@@ -100,6 +112,7 @@ func (b *broker) Apply(delta *metadata.Delta) {
 	b.hasApplied.Store(true)
 	b.groups.Apply(delta) // first, so that a coordinator that this delta starts does not act on an old deletion
 	b.replicas.Apply(delta)
+	b.upkeep.Apply(delta)
 }
 
 // LogEnd reports on a replica for the controller.
@@ -153,6 +166,7 @@ func (b *broker) stop(listeners []boundListener) error {
 			l.socket.Close()
 		}
 	}
+	b.upkeep.Close()
 	err := b.member.Close()
 	b.transactions.Close()
 	b.groups.Close()

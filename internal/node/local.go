@@ -71,6 +71,7 @@ func (c *LocalCluster) plan() error {
 		settings := map[string]string{
 			"node.id": strconv.Itoa(id), "process.roles": "broker", "log.dirs": c.Dir(id),
 			"listeners": "PLAINTEXT://" + address, "controller.listener.names": "CONTROLLER",
+			"log.dir.reserve.bytes": "0", // its data is to be thrown away
 		}
 		if id <= controllers {
 			control, err := c.pickAddress(0, id)

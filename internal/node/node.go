@@ -125,6 +125,7 @@ func (n *Node) openDirs() (err error) {
 		FS: n.options.FS, Paths: paths, NodeID: n.config.ID, Logger: n.logger, Metrics: n.metrics,
 		SyncInterval: n.config.Resolve(nil, nil).Duration("log.flush.interval.ms"),
 		MaxOpenFiles: maxOpenLogFiles(),
+		ReserveBytes: n.config.Resolve(nil, nil).Int64("log.dir.reserve.bytes"),
 		OnFailure:    func(dir protocol.UUID, _ error) { n.failedDirs <- dir },
 	})
 	return err

@@ -18,6 +18,8 @@ type topic struct {
 
 // Apply brings the replicas in line with a change of the metadata. Calls come in order, from one goroutine.
 func (s *Set) Apply(delta *metadata.Delta) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
 	image, now := delta.After, time.Now()
 	if delta.ConfigChanged {
 		settings := newBrokerSettings(s.options.Node.Resolve(image.ClusterConfig(), image.BrokerConfig(s.self)))
@@ -84,14 +86,17 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	id := protocol.PartitionID{TopicID: view.Topic.ID, Partition: index}
 	dir, isAssigned := s.assignedDir(view.Partition)
 	p := s.Held(id)
-	if p != nil && (!isAssigned || p.dir != dir) {
-		s.remove(p)
-		p = nil
-	}
-	if !isAssigned {
+	switch {
+	case !isAssigned:
+		if p != nil {
+			s.remove(p)
+		}
 		return
-	}
-	if p == nil {
+	case p != nil && p.dir != dir: // it has been copied there, or is to start anew
+		s.retire(p)
+		s.logRemoval(p.name, s.options.Dirs.RemoveFrom(p.dir, id))
+		p = s.open(view.Topic, id, dir)
+	case p == nil:
 		p = s.open(view.Topic, id, dir)
 	}
 	if p.log == nil {
@@ -136,6 +141,7 @@ func (s *Set) open(described *metadata.Topic, id protocol.PartitionID, dir proto
 	p := &Partition{set: s, topic: t, id: id, name: name, dir: dir, leaderEpoch: -1, source: noLeader}
 	if log, err := s.options.Dirs.OpenLog(dir, id, name, t.settings.Load().log); err != nil {
 		s.logger.Error("a replica is offline", "partition", name.String(), "error", err)
+		s.offline[p] = err
 	} else {
 		p.log = log
 	}
@@ -145,7 +151,18 @@ func (s *Set) open(described *metadata.Topic, id protocol.PartitionID, dir proto
 }
 
 func (s *Set) remove(p *Partition) {
+	s.forget(p)
+	s.logRemoval(p.name, s.options.Dirs.Remove(p.id))
+}
+
+func (s *Set) forget(p *Partition) {
 	s.partitions.Delete(p.id)
+	s.retire(p)
+}
+
+// retire ends a replica, which requests may find until another takes its place.
+func (s *Set) retire(p *Partition) {
+	delete(s.offline, p)
 	if delete(p.topic.partitions, p.id.Partition); len(p.topic.partitions) == 0 {
 		delete(s.topics, p.id.TopicID)
 	}
@@ -154,11 +171,10 @@ func (s *Set) remove(p *Partition) {
 	if protocol.IsInternalTopic(p.name.Topic) {
 		s.options.OnResign(p)
 	}
-	s.removeLog(p.id, p.name)
 }
 
-func (s *Set) removeLog(id protocol.PartitionID, name protocol.TopicPartition) {
-	if err := s.options.Dirs.Remove(id); err != nil {
+func (s *Set) logRemoval(name protocol.TopicPartition, err error) {
+	if err != nil {
 		s.logger.Error("cannot delete a replica", "partition", name.String(), "error", err)
 	}
 }
@@ -166,23 +182,29 @@ func (s *Set) removeLog(id protocol.PartitionID, name protocol.TopicPartition) {
 // removeStrays deletes the logs that were deleted, or moved away, while this broker was down.
 func (s *Set) removeStrays(image *metadata.Image) {
 	// This run's registration has told the controller of the lost replicas, so they may now start again empty.
-	for _, id := range s.options.Dirs.Lost() {
-		if err := s.options.Dirs.Remove(id); err != nil {
-			s.logger.Error("cannot forget a lost replica", "error", err)
-		}
+	s.options.Dirs.ForgetLost()
+	type placed struct {
+		id  protocol.PartitionID
+		dir protocol.UUID
 	}
-	for _, stored := range s.options.Dirs.Stored() {
+	all, isStored := s.options.Dirs.Stored(), map[placed]bool{}
+	for _, stored := range all {
+		isStored[placed{stored.ID, stored.DirID}] = true
+	}
+	for _, stored := range all {
+		var dir protocol.UUID
+		var isAssigned bool
 		if described := image.TopicByID(stored.ID.TopicID); described != nil {
-			if _, isAssigned := s.assignedDir(described.Partition(stored.ID.Partition)); isAssigned {
-				continue
-			}
+			dir, isAssigned = s.assignedDir(described.Partition(stored.ID.Partition))
 		}
-		if image.Recoveries() > 0 {
-			// Recovered metadata may be older than the log, which could then be the only copy of its records.
-			s.logger.Warn("keeping a log that the recovered metadata does not place here; a new topic of its name would replace it",
-				"partition", stored.Name.String())
-			continue
+		switch {
+		case isAssigned && dir == stored.DirID:
+		case image.Recoveries() > 0 || isAssigned && !isStored[placed{stored.ID, dir}]:
+			// Recovered metadata may be older than the log. Either way it could be the only copy of its records.
+			s.logger.Warn("keeping a log that the metadata does not place here; a new topic of its name would replace it",
+				"partition", stored.Name.String(), "directory", s.options.Dirs.Dir(stored.DirID).Path())
+		default:
+			s.logRemoval(stored.Name, s.options.Dirs.RemoveFrom(stored.DirID, stored.ID))
 		}
-		s.removeLog(stored.ID, stored.Name)
 	}
 }

@@ -37,6 +37,8 @@ type Partition struct {
 	// redirectedUntil is how long consumers may be reading from followers.
 	redirectedUntil time.Time
 
+	starts *followerStarts // nil unless leading
+
 	waiters []commitWaiter // in order of end offset
 	settled []commitWaiter // their callbacks run in unlock
 	// The fetches that have seen all there is: followers wait for an append, consumers for a commit.
@@ -86,6 +88,7 @@ func (p *Partition) assume(view isr.View, now time.Time) (changed bool) {
 		}
 	case leads:
 		p.leader.Update(view, now)
+		p.starts.notify()
 	}
 	if leads {
 		if !p.leader.MeetsMinimum() {
@@ -99,7 +102,8 @@ func (p *Partition) assume(view isr.View, now time.Time) (changed bool) {
 
 // resign ends a leader epoch. Its waiters fail, since a later leader may give their offsets to other records.
 func (p *Partition) resign() {
-	p.leader = nil
+	p.starts.notify()
+	p.leader, p.starts = nil, nil
 	p.failWaiters(kerr.NotLeaderForPartition)
 	p.onAppend.wakeAll()
 	p.onCommit.wakeAll()

@@ -165,6 +165,8 @@ func (p *Partition) countFetch(f *fetch, e *entry, claim isr.Fetch, now time.Tim
 	p.review(now)
 	p.onAppend.add(&e.onAppend)
 	p.onCommit.add(&e.onCommit)
+	p.starts.note(claim.Replica, e.asked.LogStartOffset)
+	f.isUrgent = f.isUrgent || p.starts != nil && p.log.StartOffset() != e.sentStartOffset // a DeleteRecords waits
 	_, inISR := p.leader.Progress(claim.Replica)
 	e.isThrottled = !inISR && p.topic.settings.Load().leaderThrottled.covers(p.id.Partition)
 	// A new high watermark rides on the next records, unless consumers wait for it at the follower.

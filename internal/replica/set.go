@@ -44,7 +44,9 @@ type Set struct {
 	settings   atomic.Pointer[brokerSettings]
 	image      atomic.Pointer[metadata.Image]
 
-	// Only Apply and Close touch these.
+	// applying guards these.
+	applying  sync.Mutex
+	offline   map[*Partition]error
 	topics    map[protocol.UUID]*topic
 	following following
 
@@ -60,7 +62,7 @@ type Set struct {
 
 // NewSet returns a set that holds nothing until Apply is called.
 func NewSet(options Options) *Set {
-	s := &Set{options: options, self: options.Node.ID, logger: options.Logger, topics: map[protocol.UUID]*topic{}}
+	s := &Set{options: options, self: options.Node.ID, logger: options.Logger, topics: map[protocol.UUID]*topic{}, offline: map[*Partition]error{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.image.Store(metadata.Empty())
 	s.settings.Store(newBrokerSettings(options.Node.Resolve(nil, nil)))

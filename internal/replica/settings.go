@@ -2,6 +2,7 @@ package replica
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -39,8 +40,9 @@ func newBrokerSettings(values *config.Values) *brokerSettings {
 
 // topicSettings is the same for a topic.
 type topicSettings struct {
-	rules batch.Rules
-	log   commitlog.Config
+	rules  batch.Rules
+	log    commitlog.Config
+	policy Policy
 	// flushMessages is how many unsynced records start a sync. At 1, only synced records count as held.
 	flushMessages int64
 
@@ -81,10 +83,30 @@ func newTopicSettings(broker *brokerSettings, described *metadata.Topic, self in
 		leaderThrottled:   parseThrottled(values.List("leader.replication.throttled.replicas"), self),
 		followerThrottled: parseThrottled(values.List("follower.replication.throttled.replicas"), self),
 	}
-	for _, policy := range values.List("cleanup.policy") {
-		t.rules.RequireKeys = t.rules.RequireKeys || policy == "compact"
+	if t.policy = newPolicy(values); t.policy.Compacts {
+		// The active segment is never cleaned, so it must be closed in time.
+		t.rules.RequireKeys, t.log.SegmentAge = true, min(t.log.SegmentAge, t.policy.Compaction.MaxLag)
 	}
 	return t
+}
+
+func newPolicy(values *config.Values) Policy {
+	policies := values.List("cleanup.policy")
+	policy := Policy{
+		Deletes: slices.Contains(policies, "delete"), Compacts: slices.Contains(policies, "compact"),
+		Retention: commitlog.Retention{Age: values.Duration("retention.ms"), SizeBytes: values.Int64("retention.bytes")},
+		Compaction: commitlog.Compaction{
+			MinDirtyRatio:   values.Float("min.cleanable.dirty.ratio"),
+			MinLag:          values.Duration("min.compaction.lag.ms"),
+			MaxLag:          values.Duration("max.compaction.lag.ms"),
+			DeleteRetention: values.Duration("delete.retention.ms"),
+			MergeSpan:       -1,
+		},
+	}
+	if policy.Deletes && policy.Retention.Age >= 0 {
+		policy.Compaction.MergeSpan = policy.Retention.Age / 4
+	}
+	return policy
 }
 
 // throttledReplicas is the set of a topic's partitions that a throttle covers on this broker.

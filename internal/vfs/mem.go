@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"io"
 	"io/fs"
 	"maps"
@@ -44,6 +45,8 @@ type Mem struct {
 	root     *memNode
 	unsynced []dirChange // oldest first
 	locked   map[*memNode]bool
+	// capacityBytes, unless 0, is what all files together may hold.
+	capacityBytes int64
 }
 
 // memNode is a file, or a directory if entries is set.
@@ -312,13 +315,24 @@ func (m *Mem) Lock(name string) (io.Closer, error) {
 	return file, nil
 }
 
-// Space implements FS, for a disk of 1 TiB.
+// SetCapacity makes writes fail that would take the files past a size in all.
+func (m *Mem) SetCapacity(bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.capacityBytes = bytes
+}
+
+// Space implements FS, for a disk of 1 TiB unless SetCapacity says otherwise.
 func (m *Mem) Space(string) (totalBytes, freeBytes int64, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	totalBytes, freeBytes = 1<<40, 1<<40
-	m.root.walk(func(n *memNode) { freeBytes -= int64(len(n.data)) })
-	return totalBytes, freeBytes, nil
+	totalBytes = cmp.Or(m.capacityBytes, 1<<40)
+	return totalBytes, totalBytes - m.usedBytes(), nil
+}
+
+func (m *Mem) usedBytes() (used int64) {
+	m.root.walk(func(n *memNode) { used += int64(len(n.data)) })
+	return used
 }
 
 func (n *memNode) walk(visit func(*memNode)) {

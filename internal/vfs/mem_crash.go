@@ -15,7 +15,7 @@ func (m *Mem) Kill() *Mem {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	copies := nodeCopies{}
-	next := &Mem{root: copies.of(m.root), locked: map[*memNode]bool{}}
+	next := &Mem{root: copies.of(m.root), locked: map[*memNode]bool{}, capacityBytes: m.capacityBytes}
 	for _, change := range m.unsynced {
 		var copied dirChange
 		for _, l := range change {

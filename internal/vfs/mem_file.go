@@ -3,6 +3,7 @@ package vfs
 import (
 	"io"
 	"io/fs"
+	"syscall"
 )
 
 type memFile struct {
@@ -38,7 +39,18 @@ func (f *memFile) ReadAt(p []byte, position int64) (n int, err error) {
 }
 
 func (f *memFile) WriteAt(p []byte, position int64) (int, error) {
-	err := f.do(OpWrite, func() { f.node.write(p, int(position)) })
+	fits := len(p)
+	err := f.do(OpWrite, func() {
+		if capacity := f.mem.capacityBytes; capacity > 0 {
+			fits = int(min(int64(fits), max(0, max(0, capacity-f.mem.usedBytes())+int64(len(f.node.data))-position)))
+		}
+		if fits > 0 {
+			f.node.write(p[:fits], int(position))
+		}
+	})
+	if fits < len(p) {
+		return fits, &fs.PathError{Op: string(OpWrite), Path: f.name, Err: syscall.ENOSPC}
+	}
 	if err == nil {
 		return len(p), nil
 	}

@@ -16,7 +16,7 @@ func OS() FS { return osFS{} }
 
 // Descriptor returns the descriptor of a real file, for sendfile. It is valid while f is open.
 func Descriptor(f File) (fd int, ok bool) {
-	if file, ok := f.(*osFile); ok {
+	if file, ok := unwrap(f).(*osFile); ok {
 		return file.fd, true
 	}
 	return -1, false

@@ -10,6 +10,11 @@ import (
 
 func (f *osFile) syncData() error { return f.control(unix.Fdatasync) }
 
+// allocate fails with errors.ErrUnsupported where the file system has no such call.
+func (f *osFile) allocate(from, bytes int64) error {
+	return f.control(func(fd int) error { return unix.Fallocate(fd, 0, from, bytes) })
+}
+
 // SyncDisk implements the function of that name.
 func (f *osFile) SyncDisk() error {
 	if !syncfsReportsErrors() {

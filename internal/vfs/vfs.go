@@ -44,7 +44,7 @@ var ErrLocked = errors.New("locked by another process")
 // the whole disk since f was opened, so keep f open. Where the system has no such call, or one that hides
 // errors, it returns errors.ErrUnsupported.
 func SyncDisk(f File) error {
-	if disk, ok := f.(interface{ SyncDisk() error }); ok {
+	if disk, ok := unwrap(f).(interface{ SyncDisk() error }); ok {
 		return disk.SyncDisk()
 	}
 	return errors.ErrUnsupported
@@ -53,11 +53,12 @@ func SyncDisk(f File) error {
 // IsShortage reports whether err says that space or descriptors ran out. Unlike a fault of the disk, that
 // passes. A failed sync is never one, whatever its cause.
 func IsShortage(err error) bool {
-	if IsSyncError(err) {
-		return false
-	}
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) ||
-		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || isPlatformShortage(err)
+	return IsFull(err) || !IsSyncError(err) && (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE))
+}
+
+// IsFull reports whether err is a shortage of space.
+func IsFull(err error) bool {
+	return !IsSyncError(err) && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || isPlatformShortage(err))
 }
 
 // SyncError is the failure of a sync. It must never be retried: the kernel has marked the pages clean, so a

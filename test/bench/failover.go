@@ -123,13 +123,22 @@ func pauseAndWrite(ctx context.Context, t *topic, victim *rig.Process) (time.Dur
 		return 0, err
 	}
 	err := retry(ctx, func(ctx context.Context) error {
-		if err := t.findLeaders(ctx, witness); err != nil || slices.Contains(t.leaders, victim.Address) {
-			return errors.Join(err, errors.New("the frozen node still leads"))
+		if err := t.awaitLeadersWithout(ctx, victim, witness); err != nil {
+			return err
 		}
 		_, err := together(failoverPartitions, func(p int) (int64, error) { return 0, new(*t).writeOne(ctx, witness, int32(p)) })
 		return err
 	})
 	return time.Since(start), errors.Join(err, victim.Resume())
+}
+
+func (t *topic) awaitLeadersWithout(ctx context.Context, victim, witness *rig.Process) error {
+	return retry(ctx, func(ctx context.Context) error {
+		if err := t.findLeaders(ctx, witness); err != nil || slices.Contains(t.leaders, victim.Address) {
+			return errors.Join(err, errors.New("the lost node still leads"))
+		}
+		return nil
+	})
 }
 
 // measureKlammtest times what klammtest.NewCluster does.

@@ -42,8 +42,16 @@ func measurements() (all []measurement) {
 	for _, w := range workloads {
 		all = append(all, measurement{w.name, w.nodes, w.measure})
 	}
-	return append(all, measurement{"failover", 3, measureFailover}, measurement{"cut", 3, measureCut},
-		measurement{"tools", 1, measureTools}, measurement{"klammtest", 0, measureKlammtest})
+	return append(all,
+		measurement{"tools", 1, measureTools},
+		measurement{"failover", 3, measureFailover},
+		measurement{"cut", 3, measureCut},
+		measurement{"klammtest", 0, measureKlammtest},
+		measurement{"partitions", 0, measurePartitions},
+		measurement{"failover30k", 0, measureWideFailover},
+		measurement{"recovery", 0, measureRecovery},
+		measurement{"compact", 0, measureCompaction},
+	)
 }
 
 func main() {

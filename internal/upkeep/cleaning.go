@@ -1,0 +1,87 @@
+package upkeep
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/replica"
+)
+
+// leastBackoff keeps log.cleaner.backoff.ms=0 from taking a core.
+const leastBackoff = 10 * time.Millisecond
+
+func (u *Upkeep) cleanForever() {
+	pace := u.pace(func() float64 { return u.Replicas.Settings().Float("log.cleaner.io.max.bytes.per.second") })
+	for u.Replicas.Settings().Bool("log.cleaner.enable") && u.ctx.Err() == nil {
+		if hasMore := u.cleanAll(pace); !hasMore {
+			u.rest(max(u.Replicas.Settings().Duration("log.cleaner.backoff.ms"), leastBackoff), u.wakeCleaner)
+		}
+	}
+}
+
+// cleanAll gives one round to each log that is due one, the dirtiest first, and reports whether any has keys left
+// that did not fit in memory.
+func (u *Upkeep) cleanAll(pace commitlog.Pace) (hasMore bool) {
+	type candidate struct {
+		*replica.Partition
+		dirtyRatio float64
+	}
+	var due []candidate
+	now := time.Now()
+	for p := range u.Replicas.All() {
+		if policy := p.Policy(); policy.Compacts && u.report("rolling a log", p, p.Log().RollIdle(now)) {
+			if backlog := p.Log().Backlog(policy.Compaction, now); backlog.Goal > backlog.Cleaned || backlog.CanPurge {
+				due = append(due, candidate{p, backlog.DirtyRatio})
+			}
+		}
+	}
+	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirtyRatio, a.dirtyRatio) })
+	peers := u.newPeers()
+	defer peers.close()
+	for _, c := range due {
+		if u.ctx.Err() == nil && u.clean(c.Partition, peers, pace) {
+			hasMore = true
+		}
+	}
+	return hasMore
+}
+
+func (u *Upkeep) clean(p *replica.Partition, peers *peers, pace commitlog.Pace) (hasMore bool) {
+	policy, now := p.Policy(), time.Now()
+	backlog := p.Log().Backlog(policy.Compaction, now)
+	round := commitlog.Round{
+		Compaction: policy.Compaction, Goal: backlog.Goal, OthersCleaned: -1, Now: now, Pace: pace,
+		KeyBytes: u.Replicas.Settings().Int64("log.cleaner.dedupe.buffer.size"),
+	}
+	if backlog.CanPurge {
+		round.OthersCleaned = u.othersCleaned(p, backlog.Cleaned, peers)
+	}
+	if !policy.Compacts || p.Log().Damage() != nil || backlog.Goal == backlog.Cleaned && round.OthersCleaned < backlog.Cleaned {
+		return false
+	}
+	if !u.report("compaction", p, p.Log().Clean(round)) {
+		return false
+	}
+	u.rounds.Inc()
+	cleaned := p.Log().Backlog(policy.Compaction, now).Cleaned
+	return backlog.Cleaned < cleaned && cleaned < round.Goal
+}
+
+// othersCleaned returns how far every other assigned replica has cleaned, counting one that does not answer as not at
+// all, and has those that are short of wanted catch up.
+func (u *Upkeep) othersCleaned(p *replica.Partition, wanted int64, peers *peers) int64 {
+	described := u.described(p.ID())
+	if described == nil {
+		return -1
+	}
+	least := int64(math.MaxInt64)
+	for _, id := range described.Replicas {
+		if id != u.NodeID {
+			least = min(least, peers.cleaned(id, p.ID(), wanted))
+		}
+	}
+	return least
+}

@@ -1,0 +1,131 @@
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/vfs"
+)
+
+const (
+	// scrubDelay leaves the disks to catching up after a start.
+	scrubDelay = 10 * time.Minute
+	// scrubBytesPerLog is what it costs to begin on a log, so that a pass over many small ones is slow too.
+	scrubBytesPerLog = 64 << 10
+
+	// Each try at a repair reads the damaged segments, so tries that fail grow further apart.
+	firstMendRetry, lastMendRetry = 250 * time.Millisecond, 5 * time.Minute
+)
+
+func (u *Upkeep) scrubForever() {
+	pace := u.pace(func() float64 { return float64(u.Replicas.Settings().Int64("log.scrub.bytes.per.second")) })
+	interval := u.Replicas.Settings().Duration("log.scrub.interval.ms")
+	for next := time.Now().Add(min(interval, scrubDelay)); interval > 0; {
+		if u.rest(time.Until(next), nil); u.ctx.Err() != nil {
+			return
+		}
+		next = time.Now().Add(interval)
+		// In a new order each time, or a broker that is often restarted would never get to the last.
+		all := slices.Collect(u.Replicas.All())
+		rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+		for _, p := range all {
+			if p.Log().SizeBytes() > 0 && pace(scrubBytesPerLog) == nil {
+				u.report("the scrub", p, p.Log().Scrub(pace))
+			}
+		}
+	}
+}
+
+func (u *Upkeep) damaged() (all []*replica.Partition) {
+	for p := range u.Replicas.All() {
+		if p.Log().Damage() != nil {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func (u *Upkeep) mendForever() {
+	for retry := time.Duration(math.MaxInt64); ; {
+		timer := time.NewTimer(retry)
+		select {
+		case <-u.Dirs.Damaged():
+			retry = firstMendRetry
+		case <-u.wakeMender:
+			retry = firstMendRetry
+		case <-timer.C:
+			retry = min(2*retry, lastMendRetry)
+		case <-u.ctx.Done():
+			return
+		}
+		timer.Stop()
+		u.reviveAll()
+		u.repairAll()
+		if len(u.Replicas.Offline()) == 0 && len(u.damaged()) == 0 {
+			retry = math.MaxInt64
+		}
+	}
+}
+
+func (u *Upkeep) repairAll() {
+	peers := u.newPeers()
+	defer peers.close()
+	pace := func(int) error { return u.ctx.Err() }
+	for _, p := range u.damaged() {
+		described := u.described(p.ID())
+		if described == nil {
+			continue
+		}
+		// Each read may go to another replica, since each may be damaged in some other place.
+		source := func(offset int64) ([]byte, error) {
+			failure := errors.New("no other replica is in sync")
+			for _, id := range described.ISR {
+				if id == u.NodeID {
+					continue
+				}
+				batches, err := peers.fetch(id, p.ID(), offset)
+				if err == nil && len(batches) > 0 {
+					return batches, nil
+				} else if err != nil {
+					failure = err
+				}
+			}
+			return nil, failure
+		}
+		err := p.Log().Repair(source, pace)
+		if damage := p.Log().Damage(); err != nil && damage != nil {
+			err = fmt.Errorf("%w, and %w; restore the file from a copy, or delete the records up to its end", damage, err)
+		}
+		if u.report("repair", p, err) {
+			u.repairs.Inc()
+		}
+	}
+}
+
+// reviveAll has the controller pass over the replicas that cannot be opened, and then opens them anew.
+func (u *Upkeep) reviveAll() {
+	for _, offline := range u.Replicas.Offline() {
+		described := u.described(offline.ID)
+		if dir := u.Dirs.Dir(offline.Dir); described == nil || dir == nil || dir.Err() != nil {
+			continue // the controller knows of a failed directory
+		}
+		if claimants := described.Claimants(); len(claimants) > 1 && slices.Contains(claimants, u.NodeID) {
+			ctx, cancel := context.WithTimeout(u.ctx, peerTimeout)
+			_ = u.controller.Place(ctx, controller.Placed{Replica: controller.Replica(offline.ID)}, described.PartitionEpoch) // else the next try
+			cancel()
+		}
+		if _, isDamaged := errors.AsType[*commitlog.DamageError](offline.Cause); isDamaged || vfs.IsShortage(offline.Cause) {
+			if err := u.Replicas.Reopen(offline.ID, isDamaged); err != nil {
+				u.Logger.Error("cannot set a damaged replica aside", "error", err)
+			}
+		}
+	}
+}

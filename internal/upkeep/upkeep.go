@@ -1,0 +1,172 @@
+// Package upkeep does a broker's background work on its logs: retention, cleaning, the scrub, repair, and moves
+// between directories. Each has a goroutine of its own, so that none waits for another. docs/storage.md describes them.
+package upkeep
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/logdirs"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+// Controller takes a broker's word on a replica to the active controller, trying until ctx ends.
+type Controller interface {
+	Place(ctx context.Context, placed controller.Placed, partitionEpoch int32) error
+}
+
+// Options configure an Upkeep.
+type Options struct {
+	NodeID   int32
+	Replicas *replica.Set
+	Dirs     *logdirs.Set
+	Dial     wire.Dialer
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Upkeep is the running work.
+type Upkeep struct {
+	Options
+	controller Controller
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	wakeRetention, wakeCleaner, wakeMender, wakeMover signal
+
+	mu    sync.Mutex
+	moves map[protocol.PartitionID]*Move
+	// complaints are the failures that have been logged, and have not yet passed.
+	complaints map[task]string
+
+	rounds, repairs prometheus.Counter
+}
+
+type task struct {
+	work      string
+	partition protocol.PartitionID
+}
+
+type signal chan struct{}
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// New returns an Upkeep that does nothing until Start.
+func New(options Options) *Upkeep {
+	u := &Upkeep{
+		Options: options, moves: map[protocol.PartitionID]*Move{}, complaints: map[task]string{},
+		wakeRetention: make(signal, 1), wakeCleaner: make(signal, 1), wakeMender: make(signal, 1), wakeMover: make(signal, 1),
+	}
+	u.ctx, u.cancel = context.WithCancel(context.Background())
+	metrics := promauto.With(options.Metrics)
+	u.rounds = metrics.NewCounter(prometheus.CounterOpts{Name: "klamm_log_cleaner_rounds_total", Help: "Rounds of compaction completed."})
+	u.repairs = metrics.NewCounter(prometheus.CounterOpts{Name: "klamm_log_repairs_total", Help: "Logs repaired from another replica."})
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "klamm_log_damaged_replicas", Help: "Replicas with known damage, or that cannot be opened."},
+		func() float64 { return float64(len(u.damaged()) + len(u.Replicas.Offline())) })
+	return u
+}
+
+// Start begins the work.
+func (u *Upkeep) Start(c Controller) {
+	u.controller = c
+	for _, loop := range []func(){u.retainForever, u.cleanForever, u.scrubForever, u.mendForever, u.moveForever} {
+		u.running.Go(loop)
+	}
+}
+
+// Apply follows the replicas' own Apply.
+func (u *Upkeep) Apply(delta *metadata.Delta) {
+	if delta.Before.Broker(u.NodeID) == nil {
+		u.resumeMoves()
+	} else if delta.ConfigChanged || slices.ContainsFunc(delta.Topics, func(t metadata.TopicChange) bool { return t.Before != nil && t.ConfigChanged }) {
+		u.wakeRetention.send()
+		u.wakeCleaner.send()
+	}
+	if len(u.Replicas.Offline()) > 0 {
+		u.wakeMender.send()
+	}
+}
+
+// Close ends the work, and waits for it.
+func (u *Upkeep) Close() {
+	u.cancel()
+	u.running.Wait()
+}
+
+// rest waits for a time or a signal, and reports whether it was the signal.
+func (u *Upkeep) rest(longest time.Duration, wake <-chan struct{}) (isWoken bool) {
+	timer := time.NewTimer(longest)
+	defer timer.Stop()
+	select {
+	case <-wake:
+		return true
+	case <-timer.C:
+	case <-u.ctx.Done():
+	}
+	return false
+}
+
+// report logs a failure once for as long as it lasts, and reports whether there was none. That the log has been
+// closed, cut or moved meanwhile is not worth a line.
+func (u *Upkeep) report(work string, p *replica.Partition, err error) (succeeded bool) {
+	t := task{work, p.ID()}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	switch {
+	case err == nil:
+		delete(u.complaints, t)
+	case u.ctx.Err() == nil && !errors.Is(err, kerr.NotLeaderForPartition) && u.complaints[t] != err.Error():
+		u.complaints[t] = err.Error()
+		u.Logger.Error(work+" failed", "partition", p.Name().String(), "error", err)
+	}
+	return err == nil
+}
+
+// pace returns a Pace that holds work to a rate, which may change meanwhile, and ends it with the Upkeep.
+func (u *Upkeep) pace(bytesPerSecond func() float64) commitlog.Pace {
+	const (
+		stepBytes = 64 << 10
+		// slack is the most that work makes up for time in which it was slower than the rate.
+		slack = 100 * time.Millisecond
+	)
+	var owedBytes float64
+	settledAt := time.Now()
+	return func(bytes int) error {
+		for owedBytes += float64(bytes); owedBytes >= stepBytes && u.ctx.Err() == nil; {
+			rate, now := max(bytesPerSecond(), 1), time.Now()
+			owedBytes, settledAt = max(owedBytes-rate*min(now.Sub(settledAt), 2*slack).Seconds(), 0), now
+			if owedBytes >= stepBytes {
+				u.rest(time.Duration(min(owedBytes/rate, slack.Seconds())*float64(time.Second)), nil)
+			}
+		}
+		return u.ctx.Err()
+	}
+}
+
+// described returns a partition as the metadata has it, or nil.
+func (u *Upkeep) described(id protocol.PartitionID) *metadata.Partition {
+	if topic := u.Replicas.Image().TopicByID(id.TopicID); topic != nil {
+		return topic.Partition(id.Partition)
+	}
+	return nil
+}
