@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -158,4 +159,42 @@ func TestAProducerGetsANewIDIfItsCoordinatorHasLostEpochs(t *testing.T) {
 		rig.ExpectCode(t, p.commit(), nil)
 		expectCommitted(t, cluster.Addrs(), []string{"taken"})
 	})
+}
+
+func TestBothCoordinatorsLoadTheirCompactedLogs(t *testing.T) {
+	cluster, c := start(t, rig.Topic{}, klammtest.WithSettings(map[string]string{
+		"offsets.topic.num.partitions": "1", "offsets.topic.segment.bytes": "1048576",
+		"transaction.state.log.num.partitions": "1", "transaction.state.log.segment.bytes": "1048576",
+		"log.roll.ms": "5", "log.cleaner.backoff.ms": "5", "log.cleaner.delete.retention.ms": "0", "log.cleaner.min.cleanable.ratio": "0",
+	}))
+	p, committed := newTransactor(t, c, 2, longTimeoutMs), int64(0)
+	rig.Eventually(t, func() error {
+		committed++
+		p.writeOffset(committed)
+		rig.ExpectCode(t, p.commit(), nil)
+		p.writeOffset(0)
+		rig.ExpectCode(t, p.abort(), nil)
+		for _, topic := range []string{protocol.OffsetsTopic, protocol.TransactionTopic} {
+			resp, err := c.Try(rig.FetchRequest(topic, 0)) // the cleaner may take the file from under it
+			if err != nil {
+				return err
+			}
+			first, _, err := batch.Next(resp.(*kmsg.FetchResponse).Topics[0].Partitions[0].RecordBatches)
+			if err != nil || committed < 20 || first.BaseOffset() == 0 && first.Count() > 0 {
+				return fmt.Errorf("%s is not compacted yet", topic)
+			}
+		}
+		return nil
+	})
+	p.writeOffset(0)
+	cluster.Stop(1)
+	cluster.Start(1)
+	p.coordinator = rig.Dial(t, cluster.Addr(1))
+	_, code := p.stableOffset()
+	rig.ExpectCode(t, code, kerr.UnstableOffsetCommit)
+	rig.ExpectCode(t, p.abort(), nil)
+	p.awaitState("CompleteAbort")
+	if offset, code := p.stableOffset(); offset != committed || code != 0 {
+		t.Fatalf("the group is at %d with error %d, want %d", offset, code, committed)
+	}
 }
