@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -84,12 +85,23 @@ func (s *session) connect() (*client.Client, error) {
 }
 
 func (s *session) connectAs(role client.Role, properties client.Properties) (*client.Client, error) {
+	if role != client.Admin {
+		collectLessOften()
+	}
 	properties.SetDefault("client.id", s.command.Name())
 	c, err := client.Connect(s.ctx, role, properties, func(text string) { s.noticef("%s", text) })
 	if err == nil {
 		s.clients = append(s.clients, c)
 	}
 	return c, err
+}
+
+// collectLessOften suits a producer or consumer, which keeps little and streams much, unless the user has tuned the collector.
+func collectLessOften() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(1 << 30)
+	}
 }
 
 // connectWithTopics returns an admin client and the cluster's topics.

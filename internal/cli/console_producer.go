@@ -176,7 +176,7 @@ func (s *session) awaitTopic(c *client.Client, topic string) error {
 	return fmt.Errorf("%w (the cluster did not create it; use klamm topics --create)", missing)
 }
 
-// namedFailures is how many lines that were not stored are named one by one.
+// namedFailures is how many lines that are too long are named one by one.
 const namedFailures = 10
 
 // lineSender produces lines and accounts for each.
@@ -191,7 +191,7 @@ type lineSender struct {
 
 	mu     sync.Mutex // guards the rest against the producer's callbacks
 	failed int
-	fatal  error // a failure that later lines would meet too
+	fatal  bool // a failure has come that later lines would meet too
 }
 
 func (l *lineSender) sendInput() error {
@@ -266,8 +266,8 @@ func (l *lineSender) send(block lineBlock) error {
 func (l *lineSender) stopped() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.fatal != nil {
-		return fmt.Errorf("stopped reading after line %d: %w", l.lines, l.fatal)
+	if l.fatal {
+		return fmt.Errorf("stopped reading after line %d", l.lines)
 	}
 	return nil
 }
@@ -277,13 +277,12 @@ func (l *lineSender) fail(first int, block []kgo.Record, record *kgo.Record, err
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	tooLarge := errors.Is(err, kerr.MessageTooLarge)
-	if !tooLarge {
-		l.fatal = err
-	}
-	if l.failed++; l.failed > namedFailures {
+	if l.failed++; !tooLarge && l.fatal || tooLarge && l.failed > namedFailures {
 		return
 	}
-	if tooLarge {
+	if !tooLarge {
+		l.fatal = true
+	} else {
 		err = fmt.Errorf("its %d bytes are too many; a batch may have %d (see the topic's max.message.bytes, max.request.size and buffer.memory)", len(record.Key)+len(record.Value), l.limitBytes)
 	}
 	for i := range block {

@@ -39,6 +39,7 @@ type consumer struct {
 	admin         *client.Client
 	commits       bool
 	readCommitted bool
+	byPattern     bool // so that topics may come and go
 }
 
 func (sub *subscription) open(s *session, properties client.Properties, options ...kgo.Opt) (*consumer, error) {
@@ -57,7 +58,7 @@ func (sub *subscription) open(s *session, properties client.Properties, options 
 	if err != nil {
 		return nil, err
 	}
-	reader := &consumer{session: s, admin: c, readCommitted: r.Choice("isolation.level", "read_uncommitted", "read_committed") == "read_committed"}
+	reader := &consumer{session: s, admin: c, byPattern: sub.include != "", readCommitted: r.Choice("isolation.level", "read_uncommitted", "read_committed") == "read_committed"}
 	opened := make(chan struct{})
 	defer close(opened)
 	if r.String("group.id", "") != "" {
@@ -165,7 +166,17 @@ func (c *consumer) poll(patience time.Duration, limit int64) ([]*kgo.Record, err
 // judge returns the failures that will not pass, and gives notice of the others.
 func (c *consumer) judge(failure kgo.FetchError) error {
 	err := failure.Err
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+	_, noticed := errors.AsType[*client.UnreachableError](err) // the client has given notice of that
+	if noticed || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return nil
+	}
+	if errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition) {
+		gone := fmt.Errorf("topic %q has been deleted", failure.Topic)
+		if !c.byPattern {
+			return gone
+		}
+		c.session.noticef("%v", gone)
+		c.PurgeTopicsFromConsuming(failure.Topic)
 		return nil
 	}
 	if failure.Topic != "" {
@@ -174,9 +185,8 @@ func (c *consumer) judge(failure kgo.FetchError) error {
 	_, lost := errors.AsType[*kgo.ErrDataLoss](err)
 	_, inGroup := errors.AsType[*kgo.ErrGroupSession](err)
 	_, refused := errors.AsType[*kerr.Error](err)
-	deleted := errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition)
 	evicted := errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.IllegalGeneration) || errors.Is(err, kerr.FencedMemberEpoch)
-	if lost || evicted || inGroup && !refused || kerr.IsRetriable(err) && !deleted {
+	if lost || evicted || inGroup && !refused || kerr.IsRetriable(err) {
 		c.session.noticef("%v; going on", err)
 		return nil
 	}

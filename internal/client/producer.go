@@ -29,7 +29,7 @@ func readProducer(r *Reader) []kgo.Opt {
 		kgo.ProducerLinger(min(r.Millis("linger.ms", 5*time.Millisecond), time.Minute)),
 		kgo.ProducerBatchMaxBytes(min(max(r.Int("max.request.size", DefaultMaxRequestBytes), 512), 1<<29)),
 		kgo.MaxBufferedBytes(int(r.Int("buffer.memory", 32<<20))),
-		kgo.MaxBufferedRecords(1 << 18),
+		kgo.MaxBufferedRecords(1 << 15), // more only give the garbage collector more to mark
 		kgo.RecordDeliveryTimeout(timeout),
 		kgo.ProduceRequestTimeout(max(r.Millis("request.timeout.ms", 30*time.Second), 100*time.Millisecond)),
 		kgo.AllowAutoTopicCreation(),
