@@ -31,7 +31,10 @@ type Replica struct {
 func (r Replica) String() string { return fmt.Sprintf("%s-%d", r.TopicPartition, r.Broker) }
 
 // Location is the directory that a replica is in, and the one that it is moving to, if any.
-type Location struct{ Current, Future string }
+type Location struct {
+	Current, Future string
+	SizeBytes       int64 // in Current
+}
 
 // Locations returns where the replicas of the live brokers are.
 func Locations(ctx context.Context, c *client.Client) (map[Replica]Location, error) {
@@ -53,7 +56,7 @@ func Locations(ctx context.Context, c *client.Client) (map[Replica]Location, err
 					if p.IsFuture {
 						location.Future = dir.Dir
 					} else {
-						location.Current = dir.Dir
+						location.Current, location.SizeBytes = dir.Dir, p.Size
 					}
 					locations[replica] = location
 				}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/client"
@@ -54,7 +53,7 @@ func withPlan(run func(*plan) error) func(*session) error {
 		if err := cmp.Or(checkPartitions(path, admin.Sorted(p.target), p.topics), p.topics.AddMoves(s.ctx, p.client)); err != nil {
 			return err
 		}
-		if len(p.dirs) > 0 || s.has("execute") {
+		if len(p.dirs) > 0 || s.has("execute") || len(p.moves) > 0 {
 			if p.locations, err = admin.Locations(s.ctx, p.client); err != nil {
 				return err
 			}
@@ -123,16 +122,17 @@ func (p *plan) check(current admin.Assignment) error {
 			return fmt.Errorf("%s would go from %d replicas to %d", tp, len(current[tp]), len(p.target[tp]))
 		}
 	}
-	if p.client.Serves(kmsg.AlterReplicaLogDirs) {
-		return nil
-	}
-	for _, replica := range p.replicasWithDirs() { // a directory that there is no choice about needs no request
+	for _, replica := range p.replicasWithDirs() {
 		dirs, err := admin.LogDirs(p.ctx, p.client, replica.Broker)
 		if err != nil {
 			return err
 		}
-		if dir := p.dirs[replica]; p.locations[replica].Current != dir && (len(dirs) != 1 || dirs[0].Dir != dir) {
-			return fmt.Errorf("cannot put %s into %s on broker %d: %w; write %q for it", replica.TopicPartition, dir, replica.Broker, p.client.Require(kmsg.AlterReplicaLogDirs), anyDirectory)
+		var paths []string
+		for _, dir := range dirs {
+			paths = append(paths, dir.Dir)
+		}
+		if !slices.Contains(paths, p.dirs[replica]) {
+			return fmt.Errorf("broker %d has no directory %s; it has %s", replica.Broker, p.dirs[replica], strings.Join(paths, ", "))
 		}
 	}
 	return nil
@@ -151,9 +151,6 @@ func (p *plan) execute() error {
 		return err
 	}
 	p.printf("Successfully started partition reassignment%s for %s\n", plural(len(p.target)), partitionList(p.target))
-	if !p.client.Serves(kmsg.AlterReplicaLogDirs) {
-		return nil
-	}
 	return p.moveToDirectories()
 }
 
@@ -208,6 +205,7 @@ func (p *plan) verify() (failure error) {
 	for _, tp := range admin.Sorted(p.target) {
 		if _, moving := p.moves[tp]; moving {
 			p.printf("Reassignment of partition %s is still in progress.\n", tp)
+			p.noticeProgress(tp)
 		} else if slices.Equal(current[tp], p.target[tp]) {
 			p.printf("Reassignment of partition %s is completed.\n", tp)
 		} else {
@@ -235,6 +233,19 @@ func (p *plan) verify() (failure error) {
 		return failure
 	}
 	return errors.Join(failure, p.clearThrottles())
+}
+
+func (p *plan) noticeProgress(tp protocol.TopicPartition) {
+	size := func(broker int32) int64 {
+		return p.locations[admin.Replica{TopicPartition: tp, Broker: broker}].SizeBytes
+	}
+	var whole int64
+	for _, broker := range p.moves[tp].Replicas {
+		whole = max(whole, size(broker))
+	}
+	for _, broker := range p.moves[tp].Adding {
+		p.noticef("%s: broker %d has %d of %d bytes", tp, broker, size(broker), whole)
+	}
 }
 
 func (p *plan) cancel() error {

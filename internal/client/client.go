@@ -37,7 +37,7 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 		return nil, errors.New("no server to connect to: set bootstrap.servers")
 	}
 	c := &Client{settings: s, notice: notice}
-	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial))...); err != nil {
+	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), kgo.WithHooks(&s.heard))...); err != nil {
 		return nil, err
 	}
 	for deadline := time.Now().Add(s.patience); ; {

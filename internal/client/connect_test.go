@@ -30,7 +30,7 @@ func serve(t *testing.T, handle func(net.Conn)) string {
 	return listener.Addr().String()
 }
 
-// broker answers ApiVersions, and Metadata unless that is nil.
+// broker answers ApiVersions and Metadata. Without metadata it answers once, as Kafka does before a login.
 func broker(metadata *kmsg.MetadataResponse) func(net.Conn) {
 	versions := &kmsg.ApiVersionsResponse{ApiKeys: []kmsg.ApiVersionsResponseApiKey{{ApiKey: 0}, {ApiKey: 3, MinVersion: 1, MaxVersion: 1}, {ApiKey: 18, MaxVersion: 3}}}
 	return func(conn net.Conn) {
@@ -42,12 +42,13 @@ func broker(metadata *kmsg.MetadataResponse) func(net.Conn) {
 				reply := *versions
 				reply.Version = int16(request[3])
 				body = reply.AppendTo(nil)
-			} else if metadata == nil {
-				return
 			} else {
 				body = metadata.AppendTo(nil)
 			}
 			_, _ = conn.Write(append(append(binary.BigEndian.AppendUint32(nil, uint32(4+len(body))), request[4:8]...), body...))
+			if metadata == nil {
+				return
+			}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -72,6 +73,8 @@ func (s *settings) explainSilence(ctx context.Context, address string, err error
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
+	case s.heard.Load(): // Kafka tells its versions once before a login, and not twice
+		return s.explainRejection(address, err)
 	case isZooKeeper(ctx, address):
 		return fmt.Errorf("%s is a ZooKeeper, and Klamm does not speak ZooKeeper's protocol; give a broker's address with --bootstrap-server", address)
 	case s.security.tls != nil:
@@ -80,7 +83,7 @@ func (s *settings) explainSilence(ctx context.Context, address string, err error
 	return fmt.Errorf("%s does not answer in Kafka's protocol; check the port, and if it speaks TLS, set security.protocol=SSL in a --command-config file", address)
 }
 
-// explainRejection says why a server that told its versions would not tell its metadata.
+// explainRejection says why a server that told its versions would tell no more.
 func (s *settings) explainRejection(address string, err error) error {
 	if s.security.mechanism == nil {
 		return fmt.Errorf("%s closed the connection, as a broker does that wants a login; set security.protocol, sasl.mechanism and sasl.jaas.config in a --command-config file", address)
@@ -99,6 +102,15 @@ func isZooKeeper(ctx context.Context, address string) bool {
 	_, _ = io.WriteString(conn, "srvr")
 	answer, _ := io.ReadAll(io.LimitReader(conn, 256))
 	return bytes.Contains(bytes.ToLower(answer), []byte("zookeeper")) || bytes.HasPrefix(answer, []byte("srvr is not executed"))
+}
+
+// heard is whether any server has answered in Kafka's protocol.
+type heard struct{ atomic.Bool }
+
+func (h *heard) OnBrokerRead(_ kgo.BrokerMetadata, _ int16, _ int, _, _ time.Duration, err error) {
+	if err == nil {
+		h.Store(true)
+	}
 }
 
 // outages gives notice once of each broker that stops taking connections.

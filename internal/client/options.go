@@ -49,6 +49,7 @@ type settings struct {
 	security       security
 	connectTimeout time.Duration
 	requestTimeout time.Duration
+	heard          heard
 	patience       time.Duration // how long a cluster that cannot be reached at first is tried again
 }
 
