@@ -19,8 +19,10 @@ type entityType struct {
 	quotaType        string
 }
 
+var topicEntities = entityType{"topics", "topic", false, kmsg.ConfigResourceTypeTopic, kmsg.ConfigSourceDynamicTopicConfig, ""}
+
 var entityTypes = []entityType{
-	{"topics", "topic", false, kmsg.ConfigResourceTypeTopic, kmsg.ConfigSourceDynamicTopicConfig, ""},
+	topicEntities,
 	{"brokers", "broker", true, kmsg.ConfigResourceTypeBroker, kmsg.ConfigSourceDynamicBrokerConfig, ""},
 	{"broker-loggers", "broker-logger", false, kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigSourceDynamicBrokerLoggerConfig, ""},
 	{"client-metrics", "client-metric", false, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigSourceClientMetricsConfig, ""},

@@ -36,6 +36,7 @@ func connectionFlags(flags *pflag.FlagSet, role client.Role) {
 		alsoSpelled(flags, "bootstrap-server", "broker-list")
 		alsoSpelled(flags, "command-config", "consumer.config")
 		alsoSpelled(flags, "command-property", "consumer-property")
+		refuse(flags, "zookeeper", "a consumer needs a broker's address; give --bootstrap-server")
 	}
 	for _, name := range []string{"bootstrap-server", "command-config", "command-property"} {
 		annotate(flags.Lookup(name), commonNote)

@@ -41,12 +41,16 @@ func getOffsetsCommand() *cobra.Command {
 	flags.String("partitions", "", "only these partitions, as in `0,2`")
 	flags.String("topic-partitions", "", "`patterns` of topic:partition or topic:from-to, where the upper bound is left out")
 	flags.String("time", "latest", "`ms` since 1970, or latest, earliest, max-timestamp, earliest-local, latest-tiered, earliest-pending-upload (-1 to -6)")
+	flags.String("offsets", "1", "how many offsets to print for a partition, which can only be `1`")
 	flags.Bool("exclude-internal-topics", false, "leave out internal topics")
 	completeFromCluster(command, "topic", topicNames)
 	return command
 }
 
 func getOffsets(s *session) error {
+	if s.stringFlag("offsets") != "1" {
+		return errors.New("--offsets can only be 1: brokers give one offset for a time")
+	}
 	timeMs, version, err := parseOffsetTime(s.stringFlag("time"))
 	if err != nil {
 		return err

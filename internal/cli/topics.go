@@ -19,7 +19,7 @@ type topicsTool struct {
 	topic, topicID, assignment             string
 	partitions, pageSize                   int32
 	replicationFactor                      int16
-	settings                               []string
+	settings, removed                      []string
 	ifExists, ifNotExists, excludeInternal bool
 }
 
@@ -42,7 +42,8 @@ func topicsCommand() *cobra.Command {
 	flags.Int32Var(&t.partitions, "partitions", 0, "how many partitions the topic is to have")
 	flags.Int16Var(&t.replicationFactor, "replication-factor", 0, "how many replicas each partition has")
 	flags.StringVar(&t.assignment, "replica-assignment", "", "the brokers of every partition, as in `1:2,2:3,3:1`")
-	flags.StringArrayVar(&t.settings, "config", nil, "a setting of the new topic, as `key=value`; may be repeated")
+	flags.StringArrayVar(&t.settings, "config", nil, "a setting of the topic, as `key=value`; may be repeated")
+	flags.StringArrayVar(&t.removed, "delete-config", nil, "a `key` to give back its default; may be repeated")
 	flags.BoolVar(&t.ifExists, "if-exists", false, "do nothing if there is no such topic")
 	flags.BoolVar(&t.ifNotExists, "if-not-exists", false, "do nothing if the topic exists")
 	flags.BoolVar(&t.excludeInternal, "exclude-internal", false, "leave out internal topics")
@@ -54,14 +55,13 @@ func topicsCommand() *cobra.Command {
 		flags.Bool(filter.flag, false, "describe only partitions "+filter.help)
 		filters += " " + filter.flag
 	}
-	refuse(flags, "delete-config", "use klamm configs --alter --topic NAME --delete-config KEY")
 	refuse(flags, "disable-rack-aware", "the controller places replicas; use --replica-assignment to choose them")
 	completeFromCluster(command, "topic", topicNames)
 	command.RunE = tool(chooseAction(flags,
 		action{"list", "list topics", "", "topic exclude-internal json", t.list},
 		action{"describe", "show partitions, replicas and settings", "", "topic topic-id if-exists exclude-internal topics-with-overrides partition-size-limit-per-response json" + filters, t.describe},
 		action{"create", "create a topic", "topic", "partitions replication-factor replica-assignment config if-not-exists", t.create},
-		action{"alter", "add partitions (klamm configs changes settings)", "topic partitions", "replica-assignment if-exists", t.alter},
+		action{"alter", "add partitions, or change settings", "topic", "partitions replica-assignment config delete-config if-exists", t.alter},
 		action{"delete", "delete topics", "topic", "if-exists force", t.delete},
 	))
 	return command
@@ -167,13 +167,20 @@ func (t *topicsTool) newTopic(s *session) (kmsg.CreateTopicsRequestTopic, error)
 	for i, replicas := range assignment {
 		topic.ReplicaAssignment = append(topic.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: int32(i), Replicas: replicas})
 	}
-	settings, err := client.Read("", "--config", t.settings)
-	for _, setting := range settings {
-		if last, _ := settings.Lookup(setting.Key); last == setting {
-			topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting.Key, Value: new(strings.TrimSpace(setting.Value))})
-		}
+	settings, err := t.givenSettings()
+	for key, value := range settings {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
 	}
 	return topic, err
+}
+
+func (t *topicsTool) givenSettings() (map[string]string, error) {
+	properties, err := client.Read("", "--config", t.settings)
+	settings := map[string]string{}
+	for _, p := range properties {
+		settings[p.Key] = strings.TrimSpace(p.Value)
+	}
+	return settings, err
 }
 
 func (t *topicsTool) create(s *session) error {
@@ -210,10 +217,31 @@ func (t *topicsTool) alter(s *session) error {
 	if assignment != nil && len(assignment) != int(t.partitions) {
 		return fmt.Errorf("--replica-assignment must list all %d partitions, the old ones too, not %d", t.partitions, len(assignment))
 	}
+	settings, err := t.givenSettings()
+	if err != nil {
+		return err
+	}
+	changesSettings := len(settings)+len(t.removed) > 0
+	if !changesSettings && !s.has("partitions") {
+		return errors.New("--alter needs --partitions, --config or --delete-config")
+	}
 	c, topics, err := t.selected(s)
 	if err != nil || len(topics) == 0 {
 		return err
 	}
+	for i := 0; changesSettings && i < len(topics); i++ {
+		if err := alterResource(s, c, entity{entityType: topicEntities, name: topics[i].Name}, settings, t.removed); err != nil {
+			return err
+		}
+		s.printf("Updated config for topic %s.\n", topics[i].Name)
+	}
+	if !s.has("partitions") {
+		return nil
+	}
+	return t.grow(s, c, topics, assignment)
+}
+
+func (t *topicsTool) grow(s *session, c *client.Client, topics admin.Topics, assignment [][]int32) error {
 	req := kmsg.NewPtrCreatePartitionsRequest()
 	for _, topic := range topics {
 		grown := kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: t.partitions}

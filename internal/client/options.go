@@ -96,6 +96,7 @@ func readRole(r *Reader, role Role) []kgo.Opt {
 func knownKeys() []string {
 	var all Properties
 	all.Set("security.protocol", "SASL_SSL", "")
+	all.Set("enable.idempotence", "false", "")
 	all.Set("group.id", "any", "")
 	r := NewReader(all)
 	readCommon(r)

@@ -52,9 +52,9 @@ func readAcks(r *Reader) []kgo.Opt {
 	acks := map[string]kgo.Acks{
 		"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "1": kgo.LeaderAck(), "0": kgo.NoAck(),
 	}[r.Choice("acks", "all", "-1", "1", "0")]
-	inFlight := r.Int("max.in.flight.requests.per.connection", 1) // more could reorder records on a retry
 	switch idempotent := r.Bool("enable.idempotence", acks == kgo.AllISRAcks()); {
 	case !idempotent:
+		inFlight := r.Int("max.in.flight.requests.per.connection", 1) // more could reorder records on a retry
 		return []kgo.Opt{kgo.RequiredAcks(acks), kgo.DisableIdempotentWrite(), kgo.MaxProduceRequestsInflightPerBroker(int(inFlight))}
 	case acks != kgo.AllISRAcks():
 		r.Failf("enable.idempotence", "needs acks=all")
