@@ -23,6 +23,7 @@ func kafkaTools() []*cobra.Command {
 		topicsCommand(), consoleProducerCommand(), consoleConsumerCommand(), consumerGroupsCommand(), getOffsetsCommand(),
 		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(), configsCommand(),
 		reassignPartitionsCommand(), transactionsCommand(), producerPerfCommand(), consumerPerfCommand(), dumpLogCommand(),
+		clusterCommand(),
 	}
 }
 

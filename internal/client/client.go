@@ -59,6 +59,11 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice})}, options)...)
 }
 
+// Dial opens a bare connection as the client would, for a request of Klamm's own.
+func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
+	return c.settings.dial(ctx, "tcp", address)
+}
+
 // Serves reports whether the cluster knows a request.
 func (c *Client) Serves(key kmsg.Key) bool { return c.MaxVersion(key) >= 0 }
 

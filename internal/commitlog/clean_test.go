@@ -384,7 +384,7 @@ func TestReadersGoOnWhileSegmentsAreReplaced(t *testing.T) {
 			if err == nil {
 				_, err = found.AppendTo(nil)
 			}
-			if offset = found.NextOffset() % r.EndOffset(); isDamage(err) {
+			if offset = found.NextOffset() % r.EndOffset(); err != nil {
 				failed <- err
 				return
 			}

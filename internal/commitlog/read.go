@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -48,6 +49,7 @@ func (l *Log) Read(req ReadRequest) (Range, error) {
 			return Range{to: boundary{offset: req.Offset}}, nil
 		}
 		l.moveCursor(r.from, r.to)
+		seg.readAt = time.Now()
 		return r, nil
 	}
 }
@@ -167,7 +169,7 @@ func (l *Log) moveCursor(from, to boundary) {
 }
 
 // Range is whole batches of one segment. It holds no descriptor, and fails with ErrGone once the segment has
-// been truncated or deleted.
+// been truncated, and soon after it has been deleted or replaced.
 type Range struct {
 	seg      *segment
 	cuts     int64

@@ -224,15 +224,14 @@ func (w *rewrite) announce(edit func(*meta)) error {
 func (w *rewrite) swap(first int) error {
 	l, out, old := w.log, w.out, w.inputs[0].seg
 	release := func() {}
-	if _, err := old.file.Acquire(); err == nil && !vfs.ReplacesOpenFiles {
-		old.file.Release()
-	} else if err == nil {
-		release = old.file.Release // so that its blocks, which can take long to free, do not go under the lock
+	if vfs.ReplacesOpenFiles {
+		if _, err := old.file.Acquire(); err == nil {
+			release = old.file.Release // so that its blocks, which can take long to free, do not go under the lock
+		}
 	}
-	// Whoever has a file open reads on in it. Nobody may open the name again and take the new file for the old.
 	for _, input := range w.inputs {
 		input.seg.isReplaced = true
-		input.seg.file.Close()
+		input.seg.retire()
 	}
 	if err := l.fs().Rename(w.name, old.file.Name()); err != nil {
 		release()

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 	"weak"
 
 	"github.com/klamm-io/klamm/internal/batch"
@@ -52,7 +53,8 @@ type segment struct {
 
 	// isReplaced is set once cleaning or a repair has given the name to another file.
 	isReplaced bool
-	damage     error // the first that was found
+	damage     error     // the first that was found
+	readAt     time.Time // when a Range of it was last given out
 
 	// index is held while it is in use for appends, or unsaved. After that only loaded points to it, which
 	// leaves it to the garbage collector to bound the memory of old indexes.
@@ -80,6 +82,21 @@ func (s *segment) extend(b batch.Batch, indexIntervalBytes int) {
 		s.indexEntries, s.indexUnsaved = len(s.index.entries), true
 	}
 	s.end, s.maxTimestamp = s.end.after(b), max(s.maxTimestamp, b.MaxTimestamp())
+}
+
+// readGrace is how long a Range outlasts the deletion or replacement of its segment, so that a reply on its way out
+// need not be broken off.
+const readGrace = 2 * time.Second
+
+// retire comes before the segment's file is removed or replaced. Nobody opens its name afterwards.
+func (s *segment) retire() {
+	if vfs.ReplacesOpenFiles && time.Since(s.readAt) < readGrace {
+		if _, err := s.file.Acquire(); err == nil {
+			time.AfterFunc(readGrace, func() { s.file.Close(); s.file.Release() })
+			return
+		}
+	}
+	s.file.Close()
 }
 
 // use lends the open file.

@@ -208,11 +208,11 @@ func (l *Log) advanceStart(offset int64) error {
 	l.segments = slices.Delete(l.segments, 0, first)
 	l.recountSize()
 	l.markDirty()
+	for _, seg := range deleted {
+		seg.retire()
+	}
 	// No sync is needed: Open removes any of these that come back.
 	err := l.unlocked(func() error {
-		for _, seg := range deleted {
-			seg.file.Close()
-		}
 		for _, seg := range deleted {
 			if err := l.removeSegment(seg.base); err != nil {
 				return err

@@ -16,7 +16,7 @@ type Move struct {
 	id      protocol.PartitionID
 	name    protocol.TopicPartition
 	staging string
-	placed *partition // the copy, once it has its name
+	placed  *partition // the copy, once it has its name
 }
 
 // BeginMove prepares to copy an open log into the directory.

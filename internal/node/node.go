@@ -68,16 +68,7 @@ var errStopped = errors.New("the node was stopped")
 // Start opens the data directories, binds the listeners and starts the node's parts. It does not wait for the
 // cluster: see Ready.
 func Start(options Options) (*Node, error) {
-	if options.FS == nil {
-		options.FS = vfs.OS()
-	}
-	if options.Dial == nil {
-		options.Dial = wire.DialTCP
-	}
-	n := &Node{
-		options: options, config: options.Config, logger: options.Logger, metrics: prometheus.NewRegistry(),
-		ready: make(chan struct{}), failedDirs: make(chan protocol.UUID, len(options.Config.LogDirs)+1),
-	}
+	n := newNode(options)
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	if err := n.start(); err != nil {
 		n.Kill()
@@ -91,6 +82,19 @@ func Start(options Options) (*Node, error) {
 	}
 	n.running.Go(n.becomeReady)
 	return n, nil
+}
+
+func newNode(options Options) *Node {
+	if options.FS == nil {
+		options.FS = vfs.OS()
+	}
+	if options.Dial == nil {
+		options.Dial = wire.DialTCP
+	}
+	return &Node{
+		options: options, config: options.Config, logger: options.Logger, metrics: prometheus.NewRegistry(),
+		ready: make(chan struct{}), failedDirs: make(chan protocol.UUID, len(options.Config.LogDirs)+1),
+	}
 }
 
 func (n *Node) start() error {
@@ -137,10 +141,15 @@ func samePath(a, b string) bool {
 	return errA == nil && errB == nil && absA == absB
 }
 
-func (n *Node) startController() (err error) {
+func (n *Node) metadataDir() (string, error) {
 	dirs := n.dirs.Dirs()
 	dir := dirs[slices.IndexFunc(dirs, func(d *logdirs.Dir) bool { return samePath(d.Path(), n.config.MetadataLogDir) })]
-	if err := dir.Err(); err != nil {
+	return filepath.Join(dir.Path(), MetadataDirName), dir.Err()
+}
+
+func (n *Node) startController() (err error) {
+	dir, err := n.metadataDir()
+	if err != nil {
 		return err
 	}
 	// The server exists before the controller, which may dial it at once; it takes connections only afterwards.
@@ -150,7 +159,7 @@ func (n *Node) startController() (err error) {
 	defer close(started)
 	n.controller, err = cluster.StartController(cluster.ControllerOptions{
 		Node: n.config, Address: n.ControllerAddress(), Files: n.dirs.Files(),
-		Dir: filepath.Join(dir.Path(), MetadataDirName), ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
+		Dir: dir, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
 		Dial: n.dial, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
 	})
 	if err != nil {

@@ -88,7 +88,7 @@ func (p *pair) start(t *testing.T) *pair {
 func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
 	properties := map[string]string{
 		"group.initial.rebalance.delay.ms": "0", "offsets.topic.num.partitions": "5", "transaction.state.log.num.partitions": "5",
-		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200",
+		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200", "log.cleaner.backoff.ms": "500",
 	}
 	maps.Copy(properties, p.properties)
 	dir, err := os.MkdirTemp(workDir, program.Name)

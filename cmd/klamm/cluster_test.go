@@ -1,0 +1,129 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+// try runs a command of klamm cluster, and returns an error unless its status and its output are as wanted.
+func try(via *rig.Process, status int, pattern string, args ...string) error {
+	cmd := klamm(append([]string{"cluster"}, args...)...)
+	cmd.Env = append(cmd.Env, "KLAMM_BOOTSTRAP_SERVER="+via.Address)
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != status || !regexp.MustCompile("(?s)"+pattern).Match(out) {
+		return fmt.Errorf("%v: want status %d and %s, got status %d and:\n%s", args, status, pattern, cmd.ProcessState.ExitCode(), out)
+	}
+	return nil
+}
+
+func expect(t *testing.T, via *rig.Process, status int, pattern string, args ...string) {
+	t.Helper()
+	if err := try(via, status, pattern, args...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func awaitStatus(t *testing.T, via *rig.Process, status int, pattern string) {
+	t.Helper()
+	rig.Eventually(t, func() error { return try(via, status, pattern, "status") })
+}
+
+func TestRebalanceAndDecommissionUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, append(rig.Combined(1, nil), slices.Repeat([]rig.NodeSpec{{Roles: "broker"}}, 3)...))
+	start(t, c, 1, 2)
+	via := c.Node(1)
+	rig.Dial(t, via.Address).Create(rig.Topic{Name: "t", Partitions: 8, Factor: 2})
+	load := rig.StartLoad(t, []string{via.Address}, "t", 8)
+	start(t, c, 3, 4)
+	load.AwaitProgress()
+
+	out, err := klamm("cluster", "rebalance", "--dry-run", "--json", "--bootstrap-server", via.Address).Output()
+	var plan admin.Plan
+	if err != nil || json.Unmarshal(out, &plan) != nil || plan.Before[3].Replicas != 0 || plan.After[3].Replicas != 4 {
+		t.Fatalf("the plan is %s (%v)", out, err)
+	}
+	expect(t, via, 0, `4 +0 -> 4 +0 -> 2 .*moved (\d+) of \d+ partitions`, "rebalance", "--throttle", "100000000", "--max-moves", "3")
+	expect(t, via, 0, "^Nothing needs to move", "rebalance")
+	leaders := map[int32]int{}
+	for _, p := range rig.Dial(t, via.Address).Describe("t") {
+		leaders[p.LeaderID]++
+	}
+	if fmt.Sprint(leaders) != "map[1:2 2:2 3:2 4:2]" {
+		t.Fatalf("the brokers lead %v", leaders)
+	}
+	awaitStatus(t, via, 0, "4 of 4 up.*Healthy")
+
+	c.Node(4).Kill()
+	awaitStatus(t, via, 1, "Broker 4 is down.*Topic t, partitions .*out of sync, since broker 4 is down")
+	expect(t, via, 1, "broker 4 is down and has replicas", "rebalance")
+	expect(t, via, 1, "there is no broker 9", "decommission", "9")
+	expect(t, via, 0, "broker 4 is empty and unregistered", "decommission", "4")
+	expect(t, via, 0, "broker 3 is empty and unregistered", "decommission", "3")
+	c.Node(3).Wait()
+	expect(t, via, 1, "no other running broker is without one", "decommission", "2")
+	awaitStatus(t, via, 0, "2 of 2 up.*Healthy")
+	load.AwaitProgress()
+	load.Verify()
+	expectIdenticalReplicas(t, c, via)
+}
+
+func TestStatusSaysWhyAPartitionTakesNoWrites(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, append(rig.Combined(1, nil), rig.NodeSpec{Roles: "broker"}))
+	start(t, c)
+	conn := rig.Dial(t, c.Node(1).Address)
+	conn.Create(rig.Topic{Name: "alone", Replicas: [][]int32{{2}}})
+	conn.Create(rig.Topic{Name: "strict", Replicas: [][]int32{{1, 2}}, Config: map[string]string{"min.insync.replicas": "2"}})
+	c.Node(2).Terminate()
+	awaitStatus(t, c.Node(1), 1, "alone, partition 0: no leader, since broker 2 is down. The latest records may be only on broker 2.*"+
+		"strict, partition 0: fewer replicas in sync than min.insync.replicas")
+}
+
+func TestAClusterIsRecoveredAfterItsMajorityIsGone(t *testing.T) {
+	for _, source := range []string{"own copy", "backup"} {
+		t.Run(source, func(t *testing.T) {
+			t.Parallel()
+			c := layOut(t, rig.Combined(3, nil))
+			start(t, c)
+			survivor, backup := c.Node(1), filepath.Join(t.TempDir(), "backup")
+			rig.Dial(t, survivor.Address).Create(rig.Topic{Name: "t", Partitions: 3})
+			load := rig.StartLoad(t, c.Addrs(), "t", 3)
+			load.AwaitProgress()
+			expect(t, survivor, 1, "is not replaced", "backup", survivor.PropertiesFile())
+			expect(t, survivor, 0, `brokers: 3, topics: 1`, "backup", backup)
+
+			for _, lost := range c.Nodes[1:] {
+				lost.Kill()
+			}
+			args := []string{"recover", survivor.PropertiesFile()}
+			expect(t, survivor, 1, "is locked", args...)
+			if source == "backup" {
+				args = append(args, "--from-backup", backup)
+			} else {
+				awaitStatus(t, survivor, 1, "no active controller answers")
+			}
+			survivor.Terminate()
+			expect(t, survivor, 0, "Controller 1 is the only voter", args...)
+			start(t, c, 1)
+			awaitStatus(t, survivor, 1, "no leader, since broker 2 is down and broker 3 is down")
+			for _, lost := range c.Nodes[1:] { // new machines take their places
+				if err := os.RemoveAll(lost.DataDir()); err != nil {
+					t.Fatal(err)
+				}
+			}
+			start(t, c, 2, 3)
+			awaitStatus(t, survivor, 0, "3 of 3 up")
+			load.AwaitProgress()
+			load.Verify()
+		})
+	}
+}

@@ -1,0 +1,84 @@
+package admin
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// lopsided returns topics whose replicas are all on the first few brokers.
+func lopsided(random *rand.Rand, used, factor int) (topics Topics, sizes map[protocol.TopicPartition]int64) {
+	sizes = map[protocol.TopicPartition]int64{}
+	for t := range 1 + random.IntN(5) {
+		topic := Topic{Name: fmt.Sprint("t", t)}
+		for index := range 20 + random.Int32N(20) {
+			p := Partition{Partition: index}
+			for _, id := range random.Perm(used)[:factor] {
+				p.Replicas = append(p.Replicas, int32(id))
+			}
+			topic.Partitions = append(topic.Partitions, p)
+			sizes[protocol.TopicPartition{Topic: topic.Name, Partition: index}] = random.Int64N(100<<20) >> (4 * random.IntN(2))
+		}
+		topics = append(topics, topic)
+	}
+	return topics, sizes
+}
+
+func TestBalanceEvensReplicasSizesAndLeadersAcrossRacks(t *testing.T) {
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		factor, rackCount, racks := 1+random.IntN(3), 1+2*random.IntN(2), map[int32]string{}
+		for id := range 6 {
+			racks[int32(id)] = fmt.Sprint(id % rackCount)
+		}
+		topics, sizes := lopsided(random, 3+random.IntN(3), factor)
+		l := NewLayout(topics, racks, sizes)
+		l.Balance()
+		for _, step := range l.Steps() {
+			p, _ := topics.FindPartition(step.name())
+			p.Replicas = step.To
+		}
+
+		again := NewLayout(topics, racks, sizes) // counted afresh
+		loads := again.Loads()
+		for _, a := range loads {
+			for _, b := range loads {
+				if a.Replicas-b.Replicas > 1 || a.Leaders-b.Leaders > 1 || a.SizeBytes-b.SizeBytes > max(a.SizeBytes/10, 100<<20) {
+					t.Fatalf("seed %d: the loads are %+v", seed, loads)
+				}
+			}
+		}
+		for _, p := range again.partitions {
+			spanned := map[string]bool{}
+			for _, id := range p.replicas {
+				spanned[racks[id]] = true
+			}
+			if len(slices.Compact(slices.Sorted(slices.Values(p.replicas)))) != factor || len(spanned) != min(factor, rackCount) {
+				t.Fatalf("seed %d: %s is on %v", seed, p.TopicPartition, p.replicas)
+			}
+		}
+		if again.Balance(); len(again.Steps()) > 0 {
+			t.Fatalf("seed %d: a second rebalance moves %+v", seed, again.Steps())
+		}
+	}
+}
+
+func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
+	topics, sizes := lopsided(rand.New(rand.NewPCG(1, 0)), 4, 3)
+	l := NewLayout(topics, map[int32]string{1: "", 2: "", 3: "", 4: ""}, sizes)
+	if err := l.Evacuate(0); err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range l.partitions {
+		kept := slices.DeleteFunc(slices.Clone(p.was), func(id int32) bool { return !slices.Contains(p.replicas, id) })
+		if !slices.Equal(kept, slices.DeleteFunc(slices.Clone(p.was), func(id int32) bool { return id == 0 })) {
+			t.Fatalf("%s goes from %v to %v", p.TopicPartition, p.was, p.replicas)
+		}
+	}
+	if err := NewLayout(topics, map[int32]string{1: "", 2: ""}, sizes).Evacuate(0); err == nil {
+		t.Error("three replicas fit on two brokers")
+	}
+}

@@ -1,0 +1,93 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// Broker is a registered broker. One that is fenced counts as down.
+type Broker struct {
+	ID     int32  `json:"id"`
+	Host   string `json:"host"`
+	Port   int32  `json:"port"`
+	Rack   string `json:"rack,omitempty"`
+	Fenced bool   `json:"fenced"`
+}
+
+// DescribeCluster returns the cluster's id and its brokers in order, the fenced ones too if it tells of them.
+func DescribeCluster(ctx context.Context, c *client.Client) (id string, brokers []Broker, err error) {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeFencedBrokers = true
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
+		return "", nil, err
+	}
+	for _, b := range resp.Brokers {
+		brokers = append(brokers, Broker{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: *cmp.Or(b.Rack, new("")), Fenced: b.IsFenced})
+	}
+	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	return resp.ClusterID, brokers, client.Refusal(resp.ErrorCode, resp.ErrorMessage)
+}
+
+// Unregister removes a broker from the cluster.
+func Unregister(ctx context.Context, c *client.Client, id int32) error {
+	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c)
+	if err != nil {
+		return err
+	}
+	return client.Refusal(resp.ErrorCode, resp.ErrorMessage)
+}
+
+// Quorum is the metadata log as its leader sees it.
+type Quorum struct {
+	kmsg.DescribeQuorumResponseTopicPartition
+	Nodes []kmsg.DescribeQuorumResponseNode
+}
+
+// DescribeQuorum fails within a few seconds if no controller is active.
+func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
+	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
+	}}
+	resp, err := req.RequestWith(bounded, c)
+	switch {
+	case err != nil && bounded.Err() != nil && ctx.Err() == nil:
+		return nil, errors.New("no active controller answers; a majority of the controllers must be running")
+	case err != nil:
+		return nil, err
+	case resp.ErrorCode != 0 || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0:
+		return nil, cmp.Or(client.Refusal(resp.ErrorCode, resp.ErrorMessage), errors.New("the answer does not describe the quorum"))
+	}
+	log := resp.Topics[0].Partitions[0]
+	return &Quorum{log, resp.Nodes}, client.Refusal(log.ErrorCode, log.ErrorMessage)
+}
+
+// sizes returns the size of each partition's largest replica on some brokers.
+func sizes(ctx context.Context, c *client.Client, brokers []int32) (map[protocol.TopicPartition]int64, error) {
+	all := map[protocol.TopicPartition]int64{}
+	for _, id := range brokers {
+		dirs, err := LogDirs(ctx, c, id)
+		if err != nil {
+			return nil, err
+		}
+		for _, dir := range dirs {
+			for _, t := range dir.Topics {
+				for _, p := range t.Partitions {
+					tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+					all[tp] = max(all[tp], p.Size)
+				}
+			}
+		}
+	}
+	return all, nil
+}

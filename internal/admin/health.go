@@ -1,0 +1,202 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+// Health is what is wrong with a cluster, the causes before their effects.
+type Health struct {
+	ClusterID  string   `json:"clusterId"`
+	Brokers    []Broker `json:"brokers"`
+	Controller int32    `json:"activeController"` // -1 for none
+	Voters     []int32  `json:"voters"`
+	Topics     int      `json:"topics"`
+	Partitions int      `json:"partitions"`
+	Problems   []string `json:"problems"`
+	// Notes are worth knowing, and no sign of ill health.
+	Notes []string `json:"notes"`
+
+	offlineDirs map[int32]bool
+}
+
+const (
+	brokerPatience = 3 * time.Second
+	// voterPatience is many times the interval at which a voter is heard from.
+	voterPatience = 3 * time.Second
+)
+
+// CheckHealth asks the brokers and the quorum.
+func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
+	h = &Health{Controller: -1, Voters: []int32{}, Problems: []string{}, Notes: []string{}, offlineDirs: map[int32]bool{}}
+	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, c); err != nil {
+		return nil, err
+	}
+	h.checkQuorum(ctx, c)
+	for _, b := range h.Brokers {
+		h.checkBroker(ctx, c, b)
+	}
+	return h, h.checkPartitions(ctx, c)
+}
+
+func (h *Health) problemf(format string, args ...any) {
+	h.Problems = append(h.Problems, fmt.Sprintf(format, args...))
+}
+
+func (h *Health) checkQuorum(ctx context.Context, c *client.Client) {
+	q, err := DescribeQuorum(ctx, c)
+	if err != nil {
+		h.problemf("No leader or topic can change, and what follows may be out of date: %v.", err)
+		return
+	}
+	h.Controller = q.LeaderID
+	var latestMs int64
+	for _, voter := range q.CurrentVoters {
+		latestMs = max(latestMs, voter.LastFetchTimestamp)
+	}
+	for _, voter := range q.CurrentVoters {
+		h.Voters = append(h.Voters, voter.ReplicaID)
+		if voter.ReplicaID != q.LeaderID && latestMs-voter.LastFetchTimestamp > voterPatience.Milliseconds() {
+			h.problemf("Controller %d does not answer. The quorum needs %d of its %d voters.", voter.ReplicaID, len(q.CurrentVoters)/2+1, len(q.CurrentVoters))
+		}
+	}
+	if len(h.Voters)%2 == 0 {
+		h.Notes = append(h.Notes, fmt.Sprintf("%d voters survive no more failures than %d would.", len(h.Voters), len(h.Voters)-1))
+	}
+}
+
+func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) {
+	if b.Fenced {
+		h.problemf("Broker %d is down, or cannot reach the controllers. If it is gone for good: klamm cluster decommission %[1]d", b.ID)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
+	defer cancel()
+	resp, err := (&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}).RequestWith(ctx, c.Broker(int(b.ID)))
+	if err != nil {
+		h.problemf("Broker %d does not answer at %s:%d: %v.", b.ID, b.Host, b.Port, err)
+		return
+	}
+	for _, dir := range resp.Dirs {
+		if dir.ErrorCode != 0 {
+			h.offlineDirs[b.ID] = true
+			h.problemf("The directory %s of broker %d has failed. Mend or replace its disk, and restart the broker.", dir.Dir, b.ID)
+		} else if dir.TotalBytes > 0 && dir.UsableBytes < min(dir.TotalBytes/20, 10<<30) {
+			h.problemf("The disk of %s on broker %d is nearly full: %d MiB are left.", dir.Dir, b.ID, dir.UsableBytes>>20)
+		}
+	}
+}
+
+func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
+	topics, err := ListTopics(ctx, c)
+	if err != nil {
+		return err
+	}
+	h.Topics, h.Partitions = len(topics), len(topics.Partitions())
+	topics = slices.DeleteFunc(topics, func(t Topic) bool {
+		return !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return len(p.ISR) < len(p.Replicas) || p.Leader < 0 })
+	})
+	if len(topics) == 0 {
+		return nil
+	}
+	settings, err := DescribeSettings(ctx, c, kmsg.ConfigResourceTypeTopic, topics.Names()...)
+	if err == nil && c.Serves(kmsg.DescribeTopicPartitions) {
+		err = topics.AddEligibleLeaders(ctx, c, 2000)
+	}
+	if err == nil && h.Controller >= 0 {
+		err = topics.AddMoves(ctx, c)
+	}
+	if err != nil {
+		return err
+	}
+	for _, t := range topics {
+		var troubles []string
+		byTrouble, moving := map[string][]int32{}, 0
+		for _, p := range t.Partitions {
+			if trouble := h.trouble(p, settings[t.Name]); trouble != "" {
+				if byTrouble[trouble] = append(byTrouble[trouble], p.Partition); len(byTrouble[trouble]) == 1 {
+					troubles = append(troubles, trouble)
+				}
+			} else if len(p.Adding) > 0 {
+				moving++
+			}
+		}
+		for _, trouble := range troubles {
+			h.problemf("Topic %s, %s: %s.", t.Name, listIDs("partition", byTrouble[trouble]), trouble)
+		}
+		if moving > 0 {
+			h.Notes = append(h.Notes, fmt.Sprintf("Topic %s has reassignments under way: %d.", t.Name, moving))
+		}
+	}
+	return nil
+}
+
+// trouble says what ails a partition and why, or nothing.
+func (h *Health) trouble(p Partition, settings []Setting) string {
+	var causes []string
+	racks := map[string]bool{}
+	for _, id := range slices.Sorted(slices.Values(p.Replicas)) {
+		i := slices.IndexFunc(h.Brokers, func(b Broker) bool { return b.ID == id })
+		switch {
+		case i < 0 || h.Brokers[i].Fenced:
+			causes = append(causes, fmt.Sprintf("broker %d is down", id))
+		case slices.Contains(p.ISR, id):
+			racks[h.Brokers[i].Rack] = true
+		case h.offlineDirs[id]:
+			causes = append(causes, fmt.Sprintf("broker %d has a failed directory", id))
+		case p.Leader >= 0 && !slices.Contains(p.Adding, id):
+			causes = append(causes, fmt.Sprintf("broker %d is behind", id))
+		}
+	}
+	because := strings.Join(causes, " and ")
+	switch awaited := slices.DeleteFunc(slices.Concat(p.ELR, p.LastKnownELR), h.isWell); {
+	case p.Leader < 0 && because == "":
+		return "no leader yet, while the replicas' logs are compared"
+	case p.Leader < 0 && len(awaited) > 0:
+		return fmt.Sprintf("no leader, since %s. The latest records may be only on %s; to go on without them: klamm leader-election --election-type unclean",
+			because, listIDs("broker", awaited))
+	case p.Leader < 0:
+		return "no leader, since " + because
+	case because == "":
+		return ""
+	case len(p.ISR) < min(number(settings, "min.insync.replicas"), p.ReplicationFactor()):
+		return "fewer replicas in sync than min.insync.replicas, so acks=all is refused, since " + because
+	case len(racks) < number(settings, "min.insync.racks"):
+		return "fewer racks in sync than min.insync.racks, so acks=all is refused, since " + because
+	}
+	return "a replica is out of sync, since " + because
+}
+
+func (h *Health) isWell(id int32) bool {
+	return !h.offlineDirs[id] && slices.ContainsFunc(h.Brokers, func(b Broker) bool { return b.ID == id && !b.Fenced })
+}
+
+func number(settings []Setting, name string) int {
+	for _, setting := range settings {
+		if setting.Name == name && setting.Value != nil {
+			n, _ := strconv.Atoi(*setting.Value)
+			return n
+		}
+	}
+	return 0
+}
+
+func listIDs(noun string, ids []int32) string {
+	const shown = 8
+	if len(ids) > 1 {
+		noun += "s"
+	}
+	text := noun + " " + strings.ReplaceAll(strings.Trim(fmt.Sprint(ids[:min(len(ids), shown)]), "[]"), " ", ", ")
+	if len(ids) > shown {
+		text += fmt.Sprintf(" and %d more", len(ids)-shown)
+	}
+	return text
+}
