@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 	"time"
@@ -76,10 +77,10 @@ func (c *conn) move(topic string, index int32, path string) error {
 		return err
 	}
 	p, err := c.Replicas.Find(c.image().Topic(topic), index)
-	if protocol.Code(err) == kerr.KafkaStorageError.Code {
-		return err
-	} else if err != nil {
+	if errors.Is(err, kerr.NotLeaderForPartition) {
 		return kerr.ReplicaNotAvailable // upon which the tools try again, as a reassignment may be about to make it
+	} else if err != nil {
+		return err
 	}
 	c.Upkeep.Move(p.ID(), c.DataDirs[i])
 	return nil

@@ -178,6 +178,9 @@ func (b *broker) stop(listeners []boundListener) error {
 	return err
 }
 
+// Replicas returns the partitions that a broker holds.
+func (n *Node) Replicas() *replica.Set { return n.broker.replicas }
+
 // Durability says, for a person, what an acks=all reply means on a topic that does not choose for itself.
 func (n *Node) Durability() string {
 	settings := n.broker.replicas.Settings()

@@ -19,7 +19,7 @@ func recordDeletion(topic string, partition int32, offset int64) *kmsg.DeleteRec
 }
 
 func TestDeleteRecords(t *testing.T) {
-	single.eachVersion(t, kmsg.DeleteRecords, func(s *side) {
+	single.eachVersion(t, kmsg.DeleteRecords, func(s *side, _ int16) {
 		name := s.create(rig.Topic{Name: "t"}).name
 		s.check("of an empty log", recordDeletion(name, 0, 0))
 		s.conn().Write(name, 0, "a", "b", "c")
@@ -48,7 +48,7 @@ func TestDeleteRecords(t *testing.T) {
 }
 
 func TestAlterReplicaLogDirs(t *testing.T) {
-	single.eachVersion(t, kmsg.AlterReplicaLogDirs, func(s *side) {
+	single.eachVersion(t, kmsg.AlterReplicaLogDirs, func(s *side, _ int16) {
 		name, home := s.create(rig.Topic{Name: "t"}).name, s.cluster.Node(1).DataDir()
 		move := func(topic string, partition int32, dir string) *kmsg.AlterReplicaLogDirsRequest {
 			return &kmsg.AlterReplicaLogDirsRequest{Dirs: []kmsg.AlterReplicaLogDirsRequestDir{
