@@ -198,7 +198,7 @@ func (p *Process) Launch() error {
 	defer output.Close()
 	cmd, exited := p.program.Server(p.PropertiesFile()), make(chan struct{})
 	cmd.Dir, cmd.Stdout, cmd.Stderr = p.Dir, output, output
-	dieWithParent(cmd)
+	DieWithParent(cmd)
 	if err := cmd.Start(); err != nil {
 		return err
 	}

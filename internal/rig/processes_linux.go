@@ -5,8 +5,8 @@ import (
 	"syscall"
 )
 
-// dieWithParent keeps a test that panics or times out from leaving its brokers running.
-func dieWithParent(cmd *exec.Cmd) {
+// DieWithParent keeps a test that panics or times out from leaving its processes running.
+func DieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }
 

@@ -7,7 +7,8 @@ import (
 	"os/exec"
 )
 
-func dieWithParent(*exec.Cmd) {}
+// DieWithParent is built for Linux only.
+func DieWithParent(*exec.Cmd) {}
 
 // Pause is built for Linux only.
 func (*Process) Pause() error { return errors.ErrUnsupported }

@@ -16,6 +16,7 @@ import (
 // The versions of Apache Kafka that are installed.
 const (
 	Kafka44 = "4.4.0"
+	Kafka41 = "4.1.0" // Connect alone, with the file connectors and MirrorMaker 2
 	Kafka23 = "2.3.0"
 )
 
