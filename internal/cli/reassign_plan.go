@@ -199,6 +199,9 @@ func (p *plan) moveToDirectories() error {
 
 // verify fails if the cluster neither matches the plan nor is on its way there.
 func (p *plan) verify() (failure error) {
+	if err := p.awaitMetadata(); err != nil {
+		return err
+	}
 	current, busy := currentAssignment(p.topics, admin.Sorted(p.target)), len(p.moves) > 0
 	astray := errors.New("the cluster does not match the plan, and is not on its way there; --execute starts it")
 	p.printf("Status of partition reassignment:\n")
@@ -233,6 +236,20 @@ func (p *plan) verify() (failure error) {
 		return failure
 	}
 	return errors.Join(failure, p.clearThrottles())
+}
+
+// awaitMetadata gives the brokers a moment to learn of a move that the controller has just finished.
+func (p *plan) awaitMetadata() (err error) {
+	differs := func(tp protocol.TopicPartition) bool {
+		_, moving := p.moves[tp]
+		partition, err := p.topics.FindPartition(tp)
+		return !moving && err == nil && !slices.Equal(partition.Replicas, p.target[tp])
+	}
+	for tries := 0; tries < 10 && err == nil && slices.ContainsFunc(admin.Sorted(p.target), differs); tries++ {
+		time.Sleep(50 * time.Millisecond)
+		p.topics, err = admin.ListTopics(p.ctx, p.client)
+	}
+	return err
 }
 
 func (p *plan) noticeProgress(tp protocol.TopicPartition) {
