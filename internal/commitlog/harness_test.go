@@ -65,7 +65,7 @@ func (r *rig) reopen(disk *vfs.Mem) error {
 func (r *rig) on(disk *vfs.Mem, stored Checkpoint) *rig {
 	r.t.Helper()
 	other := &rig{t: r.t, settings: r.settings, standalone: r.standalone, stored: stored}
-	if _, err := ReadTopicID(disk, testDir); errors.Is(err, ErrNoIdentity) && stored == nil && !r.standalone {
+	if _, err := TakeSurvey(disk, testDir); errors.Is(err, ErrNoIdentity) && stored == nil && !r.standalone {
 		r.must(disk.RemoveAll(testDir)) // as an owner does with a log that it never vouched for
 		r.must(disk.SyncDir("/data"))
 	}

@@ -45,6 +45,8 @@ type Options struct {
 	Config  Config
 	// Checkpoint is the last one that the Owner stored, if any. Without one the whole log is read.
 	Checkpoint Checkpoint
+	// Survey, if set, was taken since the directory last changed.
+	Survey *Survey
 	// Owner is nil for a log that stands alone, which keeps its own recovery point.
 	Owner  Owner
 	Logger *slog.Logger

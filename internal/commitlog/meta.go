@@ -53,12 +53,6 @@ func (m meta) encode() []byte {
 		m.topicID[:]...)
 }
 
-// ReadTopicID returns the id of the topic that the log in dir belongs to.
-func ReadTopicID(fsys vfs.FS, dir string) (protocol.UUID, error) {
-	m, err := readMeta(fsys, dir)
-	return m.topicID, err
-}
-
 func readMeta(fsys vfs.FS, dir string) (meta, error) {
 	name := filepath.Join(dir, metaName)
 	content, err := vfs.ReadFile(fsys, name)

@@ -33,7 +33,7 @@ func Open(options Options) (*Log, error) {
 
 	l.dirty = true // the owner hears of the log only once it is open
 	r := recovery{Log: l, misfits: map[*segment]error{}}
-	if err := r.run(options.Checkpoint); err != nil {
+	if err := r.run(options.Checkpoint, options.Survey); err != nil {
 		l.closeFiles()
 		return nil, asDiskError(err)
 	}
@@ -49,8 +49,9 @@ func Open(options Options) (*Log, error) {
 // recovery is the work of Open.
 type recovery struct {
 	*Log
-	bases      []int64  // of the segment files, from the one that holds the start offset
-	leftovers  []string // files that belong to none of those
+	bases      []int64         // of the segment files, from the one that holds the start offset
+	sizes      map[int64]int64 // by base
+	leftovers  []string        // files that belong to none of those
 	checkpoint checkpoint
 	// point is the recovery point: all below it was once synced.
 	point int64
@@ -60,16 +61,15 @@ type recovery struct {
 	changed bool               // the log is not as its checkpoint has it
 }
 
-func (r *recovery) run(stored Checkpoint) error {
-	entries, err := r.fs().ReadDir(r.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
+	if survey == nil {
+		survey, err = TakeSurvey(r.fs(), r.dir)
 	}
-	r.meta, err = readMeta(r.fs(), r.dir)
+	r.meta = survey.meta
 	if c := decodeCheckpoint(stored); c.generation == r.meta.generation {
 		r.checkpoint = c
 	}
-	r.list(entries)
+	r.list(survey.files)
 	switch {
 	case errors.Is(err, ErrNoIdentity) && stored == nil && len(r.bases) == 0:
 		return nil
@@ -129,10 +129,11 @@ func (r *recovery) run(stored Checkpoint) error {
 }
 
 // list sorts the directory's files into bases and leftovers.
-func (r *recovery) list(entries []fs.DirEntry) {
-	for _, entry := range entries {
-		if base, suffix, ok := parseName(entry.Name()); ok && suffix == segmentSuffix {
-			r.bases = append(r.bases, base)
+func (r *recovery) list(files []surveyed) {
+	r.sizes = map[int64]int64{}
+	for _, file := range files {
+		if base, suffix, ok := parseName(file.name); ok && suffix == segmentSuffix {
+			r.bases, r.sizes[base] = append(r.bases, base), file.sizeBytes
 		}
 	}
 	for _, s := range r.checkpoint.segments {
@@ -144,11 +145,11 @@ func (r *recovery) list(entries []fs.DirEntry) {
 	for r.bases = slices.Compact(r.bases); len(r.bases) > 1 && r.bases[1] <= r.meta.start; {
 		r.bases = r.bases[1:]
 	}
-	for _, entry := range entries {
-		base, _, ok := parseName(entry.Name())
+	for _, file := range files {
+		base, _, ok := parseName(file.name)
 		_, kept := slices.BinarySearch(r.bases, base)
-		if ok && !kept || strings.HasSuffix(entry.Name(), vfs.TempSuffix) {
-			r.leftovers = append(r.leftovers, r.path(entry.Name()))
+		if ok && !kept || strings.HasSuffix(file.name, vfs.TempSuffix) {
+			r.leftovers = append(r.leftovers, r.path(file.name))
 		}
 	}
 }
@@ -162,15 +163,7 @@ func (r *recovery) readSegments() error {
 		r.torn = r.errMissingBefore(r.bases[0], r.meta.start)
 		return nil
 	}
-	sizes := make([]int64, len(r.bases))
-	for i, base := range r.bases {
-		if info, err := r.fs().Stat(r.segmentPath(base, segmentSuffix)); err == nil {
-			sizes[i] = info.Size()
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	if !r.restore(sizes) {
+	if !r.restore() {
 		r.dropSegments(0)
 		r.misfits = nil
 		r.state, _ = r.readState(r.bases[0])
@@ -184,7 +177,7 @@ func (r *recovery) readSegments() error {
 			}
 			r.addSegment(r.bases[i])
 		}
-		if err := r.replay(r.segments[i], sizes[i]); isDamage(err) {
+		if err := r.replay(r.segments[i], r.sizes[r.bases[i]]); isDamage(err) {
 			r.torn = err
 		} else if err != nil {
 			return err
@@ -194,7 +187,7 @@ func (r *recovery) readSegments() error {
 			for _, suffix := range segmentSuffixes {
 				r.leftovers = append(r.leftovers, r.segmentPath(r.bases[i+1], suffix))
 			}
-			r.bases, sizes = slices.Delete(r.bases, i+1, i+2), slices.Delete(sizes, i+1, i+2)
+			r.bases = slices.Delete(r.bases, i+1, i+2)
 		}
 	}
 	return nil
@@ -207,19 +200,19 @@ func (r *recovery) addSegment(base int64) *segment {
 }
 
 // restore takes the log up to the recovery point from the checkpoint, if the files agree with it.
-func (r *recovery) restore(sizes []int64) bool {
+func (r *recovery) restore() bool {
 	summaries := slices.DeleteFunc(r.checkpoint.segments, func(s segmentSummary) bool { return s.base < r.bases[0] })
 	if len(summaries) == 0 || len(summaries) > len(r.bases) {
 		return false
 	}
 	for i, s := range summaries {
 		isLast := i == len(summaries)-1 // it may have grown
-		if s.base != r.bases[i] || isLast && sizes[i] < s.end.position {
+		if s.base != r.bases[i] || isLast && r.sizes[s.base] < s.end.position {
 			return false
 		}
 		seg := r.addSegment(s.base)
-		if !isLast && sizes[i] != s.end.position {
-			r.misfits[seg] = damaged(seg.file.Name(), min(sizes[i], s.end.position), "it holds %d bytes, not %d", sizes[i], s.end.position)
+		if !isLast && r.sizes[s.base] != s.end.position {
+			r.misfits[seg] = damaged(seg.file.Name(), min(r.sizes[s.base], s.end.position), "it holds %d bytes, not %d", r.sizes[s.base], s.end.position)
 		}
 		seg.end, seg.maxTimestamp, seg.bornMs, seg.indexEntries = s.end, s.maxTimestamp, s.bornMs, s.indexEntries
 		if !r.readAborts(seg, s.aborts, s.abortsCRC) {

@@ -22,8 +22,9 @@ type partition struct {
 	id   protocol.PartitionID
 	name protocol.TopicPartition
 
-	mu  sync.Mutex // held while the log is opened or removed
-	log *commitlog.Log
+	mu     sync.Mutex // held while the log is opened or removed
+	log    *commitlog.Log
+	survey *commitlog.Survey // from the start of the node, until the log is first opened
 
 	// These are guarded by dir.mu.
 	checkpoint commitlog.Checkpoint
@@ -136,9 +137,9 @@ func (p *partition) open(config commitlog.Config) (*commitlog.Log, error) {
 	set := p.dir.set
 	log, err := commitlog.Open(commitlog.Options{
 		Files: set.files, Dir: p.path(), TopicID: p.id.TopicID, Config: config,
-		Checkpoint: checkpoint, Owner: p, Logger: set.options.Logger,
+		Checkpoint: checkpoint, Survey: p.survey, Owner: p, Logger: set.options.Logger,
 	})
-	if err == nil {
+	if p.survey = nil; err == nil {
 		p.log = log
 	}
 	return log, err

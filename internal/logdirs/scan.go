@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -56,6 +57,7 @@ func (d *Dir) scan() error {
 		return err
 	}
 	trashed := map[protocol.PartitionID]bool{}
+	var names []protocol.TopicPartition
 	for _, entry := range entries {
 		if id, ok := parseUniqueName(entry.Name(), trashSuffix); ok {
 			trashed[id] = true
@@ -63,10 +65,11 @@ func (d *Dir) scan() error {
 		} else if id, ok := parseUniqueName(entry.Name(), movingSuffix); ok {
 			d.interrupted, d.trash = append(d.interrupted, id), append(d.trash, d.file(entry.Name()))
 		} else if name, ok := parseName(entry.Name()); ok && !entry.Type().IsRegular() {
-			if err := d.scanPartition(name); err != nil {
-				return err
-			}
+			names = append(names, name)
 		}
+	}
+	if err := d.scanPartitions(names); err != nil {
+		return err
 	}
 	for id, checkpoint := range d.journal.listed {
 		switch p := d.byID[id]; {
@@ -85,19 +88,40 @@ func (d *Dir) scan() error {
 	return nil
 }
 
-func (d *Dir) scanPartition(name protocol.TopicPartition) error {
+// scanners is how many partitions are looked at side by side, which after a reboot hides the disk's latency.
+const scanners = 16
+
+func (d *Dir) scanPartitions(names []protocol.TopicPartition) error {
+	surveys, errs := make([]*commitlog.Survey, len(names)), make([]error, len(names))
+	var scanning sync.WaitGroup
+	for first := range min(scanners, len(names)) {
+		scanning.Go(func() {
+			for i := first; i < len(names); i += scanners {
+				surveys[i], errs[i] = commitlog.TakeSurvey(d.fs, d.file(names[i].String()))
+			}
+		})
+	}
+	scanning.Wait()
+	for i, name := range names {
+		if err := d.addSurveyed(name, surveys[i], errs[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dir) addSurveyed(name protocol.TopicPartition, survey *commitlog.Survey, err error) error {
 	path := d.file(name.String())
-	topicID, err := commitlog.ReadTopicID(d.fs, path)
 	if _, damaged := errors.AsType[*commitlog.DamageError](err); damaged || errors.Is(err, commitlog.ErrNoIdentity) {
 		return d.setAside(path, err)
 	} else if err != nil {
 		return err
 	}
-	id := protocol.PartitionID{TopicID: topicID, Partition: name.Partition}
+	id := protocol.PartitionID{TopicID: survey.TopicID(), Partition: name.Partition}
 	if other := d.byID[id]; other != nil {
 		return fmt.Errorf("%s and %s hold the same partition; move one of them away", other.path(), path)
 	}
-	d.add(id, name)
+	d.add(id, name).survey = survey
 	return nil
 }
 

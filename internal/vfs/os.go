@@ -4,6 +4,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 )
 
 const (
@@ -25,20 +27,36 @@ func Descriptor(f File) (fd int, ok bool) {
 type osFS struct{}
 
 func (osFS) OpenFile(name string, flag int) (File, error) {
-	f, err := os.OpenFile(name, flag, fileMode)
+	f, err := openFile(name, flag)
 	if err != nil {
 		return nil, err
 	}
 	return &osFile{File: f, fd: int(f.Fd())}, nil
 }
 
-func (osFS) Remove(name string) error                   { return os.Remove(name) }
-func (osFS) RemoveAll(name string) error                { return os.RemoveAll(name) }
-func (osFS) Rename(oldName, newName string) error       { return os.Rename(oldName, newName) }
-func (osFS) MkdirAll(name string) error                 { return os.MkdirAll(name, dirMode) }
-func (osFS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name) }
-func (osFS) Stat(name string) (fs.FileInfo, error)      { return os.Stat(name) }
-func (osFS) SyncDir(name string) error                  { return syncDir(name) }
+func (osFS) Remove(name string) error              { return os.Remove(name) }
+func (osFS) RemoveAll(name string) error           { return os.RemoveAll(name) }
+func (osFS) Rename(oldName, newName string) error  { return os.Rename(oldName, newName) }
+func (osFS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
+func (osFS) SyncDir(name string) error             { return syncDir(name) }
+
+func (osFS) MkdirAll(name string) error {
+	if os.Mkdir(name, dirMode) == nil { // the usual case, in one call
+		return nil
+	}
+	return os.MkdirAll(name, dirMode)
+}
+
+func (osFS) ReadDir(name string) ([]fs.DirEntry, error) {
+	dir, err := openFile(name, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(-1)
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
+}
 
 func (osFS) Space(name string) (totalBytes, freeBytes int64, err error) {
 	if totalBytes, freeBytes, err = space(name); err != nil {

@@ -3,10 +3,26 @@ package vfs
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 )
+
+// openFile takes a third of the calls of os.OpenFile, which offers each file to the poller, and spares the disk a
+// write for each file that is read.
+func openFile(name string, flag int) (*os.File, error) {
+	for flag |= unix.O_CLOEXEC | unix.O_NOATIME; ; {
+		switch fd, err := unix.Open(name, flag, fileMode); {
+		case err == nil:
+			return os.NewFile(uintptr(fd), name), nil
+		case errors.Is(err, unix.EPERM) && flag&unix.O_NOATIME != 0: // only a file's owner may ask for that
+			flag &^= unix.O_NOATIME
+		case !errors.Is(err, unix.EINTR):
+			return nil, &os.PathError{Op: "open", Path: name, Err: err}
+		}
+	}
+}
 
 func (f *osFile) syncData() error { return f.control(unix.Fdatasync) }
 
