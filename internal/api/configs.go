@@ -42,8 +42,12 @@ func (c *conn) configEntries(image *metadata.Image, kind kmsg.ConfigResourceType
 			return nil, kerr.UnknownTopicOrPartition
 		}
 		return c.topicEntries(image, topic), nil
+	case kind == kmsg.ConfigResourceTypeGroupConfig && name == "":
+		return nil, protocol.Errorf(kerr.InvalidRequest, "The group's id is empty.")
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return c.Replicas.Settings().Group(image.GroupConfig(name)).Entries(), nil
 	case kind != kmsg.ConfigResourceTypeBroker:
-		return nil, protocol.Errorf(kerr.InvalidRequest, "Only topics and brokers have settings, not resources of type %d.", kind)
+		return nil, protocol.Errorf(kerr.InvalidRequest, "Only topics, groups and brokers have settings, not resources of type %d.", kind)
 	case name == "":
 		return config.ClusterEntries(image.ClusterConfig()), nil
 	case name != strconv.Itoa(int(c.Node.ID)):
@@ -81,7 +85,7 @@ func (c *conn) listConfigResources(req *kmsg.ListConfigResourcesRequest) *kmsg.L
 	resp, image := kmsg.NewPtrListConfigResourcesResponse(), c.image()
 	kinds := req.ResourceTypes
 	if len(kinds) == 0 && req.Version > 0 { // version 0 asks only for client metrics
-		kinds = []int8{int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeTopic)}
+		kinds = []int8{int8(kmsg.ConfigResourceTypeBroker), int8(kmsg.ConfigResourceTypeTopic), int8(kmsg.ConfigResourceTypeGroupConfig)}
 	}
 	slices.Sort(kinds)
 	for _, kind := range slices.Compact(kinds) {
@@ -99,7 +103,11 @@ func (c *conn) listConfigResources(req *kmsg.ListConfigResourcesRequest) *kmsg.L
 					add(strconv.Itoa(int(b.ID)))
 				}
 			}
-		case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics, kmsg.ConfigResourceTypeGroupConfig:
+		case kmsg.ConfigResourceTypeGroupConfig:
+			for _, id := range image.ConfiguredGroups() {
+				add(id)
+			}
+		case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 			// No resource of these kinds has settings here.
 		default:
 			return &kmsg.ListConfigResourcesResponse{ErrorCode: kerr.UnsupportedVersion.Code}

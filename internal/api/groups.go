@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,19 +34,26 @@ type Caller struct {
 	Host     string // its address, without the port
 }
 
+// javaHost is the client's address as Java prints one.
+func (c Caller) javaHost() string { return "/" + strings.TrimPrefix(c.Host, "/") }
+
 // Groups serves the requests of groups. Each method blocks until the reply is known or its context ends,
 // and keeps none of the request's bytes, though the reply may refer to them.
 type Groups struct {
 	published func() *metadata.Image
+	settings  func() *config.Values
 	applied   atomic.Pointer[metadata.Image]
 	runtime   *coordinator.Runtime[*group.Machine]
 }
 
 // NewGroups returns a group coordinator that leads no partition yet.
 func NewGroups(options GroupsOptions) *Groups {
-	return &Groups{published: options.Image, runtime: coordinator.New(coordinator.Options[*group.Machine]{
-		Name:       "group",
-		NewMachine: func() *group.Machine { return group.New(groupSettings(options.Settings()), randomMemberSuffix) },
+	g := &Groups{published: options.Image, settings: options.Settings}
+	g.runtime = coordinator.New(coordinator.Options[*group.Machine]{
+		Name: "group",
+		NewMachine: func() *group.Machine {
+			return group.New(groupSettings(options.Settings()), groupsCluster{g}, randomMemberSuffix)
+		},
 		Settings: func() coordinator.Settings {
 			values := options.Settings()
 			return coordinator.Settings{
@@ -55,7 +63,8 @@ func NewGroups(options GroupsOptions) *Groups {
 		},
 		Logger:  options.Logger,
 		Metrics: options.Metrics,
-	})}
+	})
+	return g
 }
 
 func groupSettings(values *config.Values) group.Settings {
@@ -67,6 +76,7 @@ func groupSettings(values *config.Values) group.Settings {
 		MaxMetadataBytes:       values.Int("offset.metadata.max.bytes"),
 		Retention:              values.Duration("offsets.retention.minutes"),
 		RetentionCheckInterval: values.Duration("offsets.retention.check.interval.ms"),
+		Consumer:               consumerSettings(values),
 	}
 }
 
@@ -89,18 +99,25 @@ func (g *Groups) Resign(index int32) { g.runtime.Resign(index) }
 // Close resigns every partition.
 func (g *Groups) Close() { g.runtime.Close() }
 
-// Apply removes the offsets of the topics that a change of metadata has deleted. It does not block.
+// Apply has the groups follow the topics that a change of metadata has made, grown or deleted. It does not block.
 // It must come before the calls of Lead that the same change causes.
 func (g *Groups) Apply(delta *metadata.Delta) {
 	g.applied.Store(delta.After)
 	deleted := map[string]protocol.UUID{}
+	var changed []string
 	for _, change := range delta.Topics {
-		if change.After == nil {
-			deleted[change.Before.Name] = change.Before.ID
+		switch {
+		case change.After == nil:
+			deleted[change.Before.Name], changed = change.Before.ID, append(changed, change.Before.Name)
+		case change.Before == nil || change.Before.NumPartitions() != change.After.NumPartitions():
+			changed = append(changed, change.After.Name)
 		}
 	}
 	if len(deleted) > 0 {
 		g.runtime.Post(func(m *group.Machine, s *coordinator.Step) { m.TopicsDeleted(s, deleted) })
+	}
+	if len(changed) > 0 {
+		g.runtime.Post(func(m *group.Machine, s *coordinator.Step) { m.TopicsChanged(s, changed) })
 	}
 }
 

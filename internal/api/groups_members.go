@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -41,7 +40,7 @@ func (g *Groups) join(ctx context.Context, caller Caller, req *kmsg.JoinGroupReq
 		Group:             req.Group,
 		Identity:          group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
 		ClientID:          caller.ClientID,
-		ClientHost:        "/" + strings.TrimPrefix(caller.Host, "/"), // as Java prints an address
+		ClientHost:        caller.javaHost(),
 		SessionTimeout:    time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
 		RebalanceTimeout:  time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		ProtocolType:      req.ProtocolType,

@@ -20,7 +20,7 @@ const offsetsByIDVersion = 10
 func (g *Groups) OffsetCommit(ctx context.Context, _ Caller, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
 	commit := &group.CommitRequest{
 		Group: req.Group, Identity: group.Identity{MemberID: req.MemberID, InstanceID: req.InstanceID},
-		Generation: -1, RetentionMs: -1,
+		Generation: -1, RetentionMs: -1, PredatesEpochs: req.Version < 9,
 	}
 	if req.Version >= 1 {
 		commit.Generation = req.Generation
@@ -93,7 +93,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 	resp := req.ResponseKind().(*kmsg.OffsetFetchResponse)
 	if req.Version >= 8 {
 		for _, asked := range req.Groups {
-			topics, err := g.fetchOffsets(ctx, req, asked.Group, asked.Topics)
+			topics, err := g.fetchOffsets(ctx, req, asked)
 			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, Topics: topics, ErrorCode: groupErrorCode(err)})
 		}
 		return resp
@@ -106,7 +106,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 			asked[i].Topic, asked[i].Partitions = t.Topic, t.Partitions
 		}
 	}
-	topics, err := g.fetchOffsets(ctx, req, req.Group, asked)
+	topics, err := g.fetchOffsets(ctx, req, kmsg.OffsetFetchRequestGroup{Group: req.Group, Topics: asked})
 	resp.ErrorCode = groupErrorCode(err)
 	if err != nil && req.Version < 2 { // these versions have no place for an error but the partitions
 		for _, t := range asked {
@@ -123,10 +123,13 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 	return resp
 }
 
-// fetchOffsets returns all of a group's offsets where asked is nil.
-func (g *Groups) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, groupID string, asked []kmsg.OffsetFetchRequestGroupTopic) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
-	version := req.Version
+// fetchOffsets returns all of a group's offsets where it is asked for no list of topics.
+func (g *Groups) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, of kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+	version, groupID, asked := req.Version, of.Group, of.Topics
 	return callGroup(ctx, g, groupID, func(m *group.Machine, _ *coordinator.Step) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
+		if err := m.AdmitFetch(groupID, of.MemberID, of.MemberEpoch); err != nil && version >= 9 {
+			return nil, err
+		}
 		image := g.image() // read now, so that it is no older than any commit
 		idOf := func(name string) protocol.UUID {
 			if topic := image.Topic(name); topic != nil {

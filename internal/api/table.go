@@ -84,6 +84,8 @@ var brokerEndpoints = []endpoint{
 	{kmsg.UnregisterBroker, 0, 0, smallFrame, forwarded},
 	{kmsg.DescribeTransactions, 0, 0, largeFrame, decoded((*conn).describeTransactions)},
 	{kmsg.ListTransactions, 0, 2, smallFrame, decoded((*conn).listTransactions)},
+	{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, toGroups((*Groups).ConsumerGroupHeartbeat)},
+	{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, toGroups((*Groups).ConsumerGroupDescribe)},
 	{kmsg.ListConfigResources, 0, 1, smallFrame, decoded((*conn).listConfigResources)},
 	{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, decoded((*conn).describeTopicPartitions)},
 	{kmsg.AddRaftVoter, 0, 1, smallFrame, forwarded},

@@ -100,7 +100,7 @@ func txnOffsetErrorCode(err error, version int16) int16 {
 		}
 	case errors.Is(err, kerr.TransactionAbortable) && version < 4:
 		err = kerr.InvalidTxnState
-	case errors.Is(err, kerr.GroupIDNotFound) && version < 6:
+	case (errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) && version < 6:
 		err = kerr.IllegalGeneration
 	}
 	return groupErrorCode(err)

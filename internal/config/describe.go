@@ -93,7 +93,7 @@ func (v *Values) synonyms(s *setting) []Synonym {
 		named := v.table.byName[name]
 		all = append(all, v.given(named)...)
 		// Kafka leaves out a default that is in a larger unit, but for that of retention behind a value that is set.
-		if named.def != null && !named.hidden && (name == s.name || name == "log.retention.hours" && len(all) > 0) {
+		if named.def != null && (!named.hidden || len(all) > 0) && (name == s.name || name == "log.retention.hours" && len(all) > 0) {
 			all = append(all, Synonym{name, named.shown(named.def), kmsg.ConfigSourceDefaultConfig})
 		}
 	}

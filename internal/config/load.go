@@ -230,6 +230,13 @@ func (l *loader) checkPath(key, path string) error {
 func (l *loader) relations() error {
 	for _, pair := range [][2]string{
 		{"group.min.session.timeout.ms", "group.max.session.timeout.ms"},
+		{"group.consumer.min.assignment.interval.ms", "group.consumer.assignment.interval.ms"},
+		{"group.consumer.assignment.interval.ms", "group.consumer.max.assignment.interval.ms"},
+		{"group.consumer.min.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"},
+		{"group.consumer.heartbeat.interval.ms", "group.consumer.max.heartbeat.interval.ms"},
+		{"group.consumer.min.session.timeout.ms", "group.consumer.session.timeout.ms"},
+		{"group.consumer.session.timeout.ms", "group.consumer.max.session.timeout.ms"},
+		{"group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"},
 		{"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"},
 		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},
 		{"replica.fetch.wait.max.ms", "replica.socket.timeout.ms"},

@@ -16,7 +16,7 @@ type setting struct {
 	typ   kmsg.ConfigType
 	def   string // null for none
 	valid bounds
-	// inherits names the broker setting that a topic setting falls back on.
+	// inherits names the broker setting that a topic's or a group's setting falls back on.
 	inherits string
 	// standIns are other names of a broker setting, perhaps in a larger unit. They count, in this order,
 	// where the setting itself is not set.
@@ -69,18 +69,17 @@ const (
 
 // The help that whole families share.
 const (
-	helpConsumerProtocol = "Belongs to the consumer group protocol in which the broker assigns partitions."
-	helpInternals        = "Tunes the inner workings of Apache Kafka."
-	helpMetrics          = "Metrics are kept in Prometheus's format, without reporters."
-	helpPlugin           = "Java plug-ins cannot be loaded."
-	helpSASL             = "SASL is not supported."
-	helpShare            = "Share groups are not supported."
-	helpSocket           = "The operating system sizes socket buffers and queues."
-	helpStreams          = "Kafka Streams applications use classic groups here."
-	helpThreads          = "There are no thread pools to size."
-	helpTiered           = "Tiered storage is not supported."
-	helpTLS              = "TLS is not supported."
-	helpTokens           = "Delegation tokens are not supported."
+	helpInternals = "Tunes the inner workings of Apache Kafka."
+	helpMetrics   = "Metrics are kept in Prometheus's format, without reporters."
+	helpPlugin    = "Java plug-ins cannot be loaded."
+	helpSASL      = "SASL is not supported."
+	helpShare     = "Share groups are not supported."
+	helpSocket    = "The operating system sizes socket buffers and queues."
+	helpStreams   = "Kafka Streams applications use classic groups here."
+	helpThreads   = "There are no thread pools to size."
+	helpTiered    = "Tiered storage is not supported."
+	helpTLS       = "TLS is not supported."
+	helpTokens    = "Delegation tokens are not supported."
 )
 
 // table is the settings of one kind of resource.

@@ -17,7 +17,7 @@ type Values struct {
 	layers []layer // strongest first; the table's defaults lie below the last
 	// resolved holds every setting of a broker, but only the overrides of a topic, so that a topic is cheap.
 	resolved map[string]resolved
-	broker   *Values // nil unless these are a topic's
+	broker   *Values // nil unless these are a topic's or a group's
 }
 
 // layer is the values that come from one source.

@@ -33,7 +33,10 @@ func (c *Controller) Found(image *metadata.Image, id protocol.UUID, founders []F
 	if !image.ClusterID().IsZero() {
 		return x.decide()
 	}
-	levels := map[string]int16{metadata.VersionFeature: metadata.LatestVersion, metadata.TransactionFeature: metadata.LatestTransactionVersion}
+	levels := map[string]int16{
+		metadata.VersionFeature: metadata.LatestVersion, metadata.TransactionFeature: metadata.LatestTransactionVersion,
+		metadata.GroupFeature: metadata.LatestGroupVersion,
+	}
 	x.emit(metadata.Record{Features: &metadata.Features{Levels: levels, Epoch: 1}})
 	x.emit(metadata.Record{Cluster: &metadata.Cluster{ID: id, PublicID: id.String(), NextProducerID: firstProducerID(c.random, 0)}})
 	for _, founder := range founders {

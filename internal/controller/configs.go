@@ -2,6 +2,7 @@ package controller
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// resource is a topic, a broker, or with an empty name all brokers.
+// resource is a topic, a group, a broker, or with an empty name all brokers.
 type resource struct {
 	kind kmsg.ConfigResourceType
 	name string
@@ -83,8 +84,10 @@ func (x *change) alterAll(alterations []alteration) []error {
 			errs[i] = x.alterTopic(a)
 		case a.kind == kmsg.ConfigResourceTypeBroker:
 			errs[i] = x.alterBroker(a)
+		case a.kind == kmsg.ConfigResourceTypeGroupConfig:
+			errs[i] = x.alterGroup(a)
 		default:
-			errs[i] = protocol.Errorf(kerr.InvalidRequest, "Only topics and brokers have settings that can be altered, not resource type %d.", a.kind)
+			errs[i] = protocol.Errorf(kerr.InvalidRequest, "Only topics, groups and brokers have settings that can be altered, not resource type %d.", a.kind)
 		}
 	}
 	return errs
@@ -147,6 +150,27 @@ func (x *change) editTopic(t *metadata.Topic, edit func(*metadata.Topic)) {
 
 // waiting reports whether a partition waits for something that a new setting may allow.
 func waiting(p *metadata.Partition) bool { return p.Leader == metadata.NoLeader || p.Reassigning() }
+
+func (x *change) alterGroup(a alteration) error {
+	if a.name == "" || len(a.name) > math.MaxInt16 {
+		return protocol.Errorf(kerr.InvalidRequest, "The group's id is empty or too long. Defaults for all groups are broker settings.")
+	}
+	var current map[string]string
+	if !a.replace {
+		current = x.GroupConfig(a.name)
+	}
+	values, err := config.AlterGroup(current, a.ops)
+	if err != nil {
+		return err
+	}
+	if err := x.c.static.ValidateGroup(values); err != nil {
+		return err
+	}
+	if !maps.Equal(values, x.GroupConfig(a.name)) {
+		x.emit(metadata.Record{GroupConfig: &metadata.GroupConfig{Group: a.name, Values: values}})
+	}
+	return nil
+}
 
 func (x *change) alterBroker(a alteration) error {
 	id, scope := metadata.AllBrokers, config.ClusterWide

@@ -213,7 +213,7 @@ func TestSettingsAreAlteredAndReplaced(t *testing.T) {
 func TestAFeatureRisesOnlyOnceEveryNodeSupportsIt(t *testing.T) {
 	w := newWorld(t, 1)
 	newer := metadata.SupportedFeatures()
-	newer[metadata.GroupFeature] = metadata.Range{Max: 1}
+	newer[metadata.GroupFeature] = metadata.Range{Max: 2}
 	update := func(name string, level int16, controllers ...Peer) error {
 		decision, resp := w.c.UpdateFeatures(w.image, &kmsg.UpdateFeaturesRequest{
 			FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: name, MaxVersionLevel: level}},
@@ -221,16 +221,16 @@ func TestAFeatureRisesOnlyOnceEveryNodeSupportsIt(t *testing.T) {
 		w.commit(decision)
 		return kerr.ErrorForCode(resp.ErrorCode)
 	}
-	w.refused(update(metadata.GroupFeature, 1, Peer{Features: newer}), kerr.InvalidUpdateVersion)
+	w.refused(update(metadata.GroupFeature, 2, Peer{Features: newer}), kerr.InvalidUpdateVersion)
 	w.start(1, func(r *Registration) { r.Broker.Features = newer })
-	w.refused(update(metadata.GroupFeature, 1, Peer{Features: metadata.SupportedFeatures()}), kerr.InvalidUpdateVersion)
-	w.refused(update(metadata.GroupFeature, 1, Peer{}), kerr.InvalidUpdateVersion)
-	w.must(update(metadata.GroupFeature, 1, Peer{Features: newer}))
+	w.refused(update(metadata.GroupFeature, 2, Peer{Features: metadata.SupportedFeatures()}), kerr.InvalidUpdateVersion)
+	w.refused(update(metadata.GroupFeature, 2, Peer{}), kerr.InvalidUpdateVersion)
+	w.must(update(metadata.GroupFeature, 2, Peer{Features: newer}))
 	w.refused(update(metadata.GroupFeature, 0, Peer{Features: newer}), kerr.InvalidUpdateVersion)
 	w.refused(update(metadata.VersionFeature, 0, Peer{Features: newer}), kerr.InvalidUpdateVersion)
 	w.refused(update("no.such.version", 0), kerr.InvalidUpdateVersion)
 	w.refused(w.register(1), kerr.UnsupportedVersion)
-	if w.image.Features()[metadata.GroupFeature] != 1 || w.image.FeaturesEpoch() != 2 {
+	if w.image.Features()[metadata.GroupFeature] != 2 || w.image.FeaturesEpoch() != 2 {
 		t.Fatalf("got %v at epoch %d", w.image.Features(), w.image.FeaturesEpoch())
 	}
 }

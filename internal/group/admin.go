@@ -1,6 +1,10 @@
 package group
 
-import "github.com/twmb/franz-go/pkg/kerr"
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
 
 // Summary is a group as ListGroups shows it.
 type Summary struct {
@@ -26,6 +30,9 @@ type DescribedMember struct {
 }
 
 func (g *group) summary() Summary {
+	if g.consumer != nil {
+		return Summary{ID: g.id, Type: "consumer", State: g.consumer.state(), ProtocolType: consumerProtocolType}
+	}
 	return Summary{ID: g.id, Type: "classic", State: g.classic.state, ProtocolType: g.classic.protocolType}
 }
 
@@ -38,10 +45,10 @@ func (m *Machine) List() []Summary {
 	return summaries
 }
 
-// Describe returns a group, or nil if there is none of that id.
+// Describe returns a classic group, or nil if there is none of that id.
 func (m *Machine) Describe(groupID string) *Description {
 	g := m.groups[groupID]
-	if g == nil {
+	if g == nil || g.consumer != nil {
 		return nil
 	}
 	c, d := g.classic, &Description{Summary: g.summary()}
@@ -56,6 +63,44 @@ func (m *Machine) Describe(groupID string) *Description {
 		d.Members = append(d.Members, described)
 	}
 	return d
+}
+
+// ConsumerDescription is a group as ConsumerGroupDescribe shows it.
+type ConsumerDescription struct {
+	State              State
+	Epoch, TargetEpoch int32
+	Assignor           string
+	Members            []DescribedConsumer
+}
+
+// DescribedConsumer is a member in a ConsumerDescription.
+type DescribedConsumer struct {
+	Identity
+	Rack                 *string
+	Epoch                int32
+	ClientID, ClientHost string
+	Topics               []string
+	Regex                string
+	Assigned, Target     []TopicPartitions // Assigned includes what it is still to revoke
+	IsClassic            bool
+}
+
+// DescribeConsumer returns a group that is under the consumer protocol.
+func (m *Machine) DescribeConsumer(groupID string) (ConsumerDescription, error) {
+	c := m.consumerGroup(groupID)
+	if c == nil {
+		return ConsumerDescription{}, m.noConsumerGroup(groupID)
+	}
+	d := ConsumerDescription{State: c.state(), Epoch: c.epoch, TargetEpoch: c.targetEpoch, Assignor: c.assignor()}
+	for _, member := range c.sortedMembers() {
+		p := member.profile
+		d.Members = append(d.Members, DescribedConsumer{
+			Identity: Identity{member.id, p.instanceID}, Rack: p.rack, Epoch: member.epoch, ClientID: p.clientID, ClientHost: p.clientHost,
+			Topics: p.topics, Regex: p.regex, IsClassic: p.classic != nil,
+			Assigned: newPartitions(slices.Concat(member.assigned, member.revoked)).named(m.cluster), Target: c.targets[member.id].named(m.cluster),
+		})
+	}
+	return d, nil
 }
 
 // Delete removes an empty group with its offsets.
@@ -77,9 +122,10 @@ func (g *group) delete(s *step) {
 		g.deleteOffsetsIf(s, topic, func(int32, storedOffset) bool { return true })
 	}
 	g.deletePendingIf(s, func(string, storedOffset) bool { return true })
-	for _, id := range sortedKeys(g.classic.promised) {
-		g.classic.forgetPromise(s, id)
+	if g.consumer != nil {
+		g.consumer.dissolve(s)
+	} else {
+		g.classic.dissolve(s)
 	}
-	s.Write(groupTombstone(g.id))
 	s.Cut()
 }

@@ -147,6 +147,20 @@ func (c *classic) remove(s *step, m *member) {
 	}
 }
 
+// dissolve removes the group's record and its timers. Members that wait for a reply are told to join again.
+func (c *classic) dissolve(s *step) {
+	for _, m := range c.members {
+		c.answerJoin(s, m, JoinFailure(m.MemberID, kerr.RebalanceInProgress))
+		c.answerSync(s, m, SyncResult{Err: kerr.RebalanceInProgress})
+		s.Cancel(&m.session)
+	}
+	for _, id := range sortedKeys(c.promised) {
+		c.forgetPromise(s, id)
+	}
+	s.Cancel(&c.phase)
+	s.Write(groupTombstone(c.groupID))
+}
+
 func (c *classic) removeIf(s *step, isGone func(*member) bool) (removed bool) {
 	for _, m := range slices.Clone(c.members) {
 		if isGone(m) {

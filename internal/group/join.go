@@ -56,12 +56,23 @@ func (m *Machine) Join(s *step, req *JoinRequest, reply coordinator.Reply[JoinRe
 		reply.Send(s, JoinFailure(req.MemberID, err))
 		return
 	}
-	if m.groups[req.Group] == nil {
+	c := m.consumerGroup(req.Group)
+	if c != nil && len(c.members) > 0 {
+		c.joinClassic(s, req, reply)
+		return
+	}
+	if c != nil {
+		c.dissolve(s)
+	}
+	if c != nil || m.groups[req.Group] == nil {
 		s.Write(newClassic(req.Group, &m.settings).record(s, nil))
 		m.scheduleExpiry(s)
 	}
-	c := m.groups[req.Group].classic
-	switch {
+	m.joinClassicGroup(s, req, reply)
+}
+
+func (m *Machine) joinClassicGroup(s *step, req *JoinRequest, reply coordinator.Reply[JoinResult]) {
+	switch c := m.groups[req.Group].classic; {
 	case !c.hasRoomFor(req.Identity):
 		reply.Send(s, JoinFailure("", kerr.GroupMaxSizeReached))
 		c.turnAway(s, req.MemberID)
@@ -77,15 +88,16 @@ func (m *Machine) Join(s *step, req *JoinRequest, reply coordinator.Reply[JoinRe
 }
 
 func (m *Machine) checkJoin(req *JoinRequest) error {
-	switch {
+	switch g := m.groups[req.Group]; {
 	case !fitsRecord(req.Group):
 		return kerr.InvalidGroupID
 	case req.SessionTimeout < m.settings.MinSessionTimeout || req.SessionTimeout > m.settings.MaxSessionTimeout:
 		return kerr.InvalidSessionTimeout
-	case !fitsRecord(req.ProtocolType), !fitsRecord(req.ClientID), req.InstanceID != nil && !fitsRecord(*req.InstanceID),
+	case !fitsRecord(req.ProtocolType), !fitsRecord(req.ClientID), !fitsRecord(req.MemberID),
+		req.InstanceID != nil && !fitsRecord(*req.InstanceID),
 		slices.ContainsFunc(req.Protocols, func(p Protocol) bool { return !fitsRecord(p.Name) }):
 		return kerr.InvalidRequest
-	case req.MemberID != "" && m.groups[req.Group] == nil:
+	case req.MemberID != "" && (g == nil || g.consumer != nil && g.isEmpty()):
 		return kerr.UnknownMemberID
 	}
 	return nil
@@ -224,14 +236,19 @@ func (c *classic) replaceInstance(s *step, m *member, req *JoinRequest, id strin
 func (c *classic) update(m *member, req *JoinRequest) {
 	m.clientID, m.clientHost = strings.Clone(req.ClientID), strings.Clone(req.ClientHost)
 	m.sessionTimeout, m.rebalanceTimeout = req.SessionTimeout, req.RebalanceTimeout
-	protocols, seen := make([]Protocol, 0, len(req.Protocols)), map[string]bool{}
-	for _, p := range req.Protocols {
+	c.setProtocols(m, cloneProtocols(req.Protocols))
+}
+
+// cloneProtocols keeps the first of each name.
+func cloneProtocols(asked []Protocol) []Protocol {
+	protocols, seen := make([]Protocol, 0, len(asked)), map[string]bool{}
+	for _, p := range asked {
 		if !seen[p.Name] {
 			seen[p.Name] = true
 			protocols = append(protocols, Protocol{strings.Clone(p.Name), bytes.Clone(p.Metadata)})
 		}
 	}
-	c.setProtocols(m, protocols)
+	return protocols
 }
 
 // awaitJoin counts a member as joined, in a rebalance that it starts if none is on.

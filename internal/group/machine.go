@@ -1,9 +1,9 @@
 // Package group is the group coordinator's state machine: the members and committed offsets of the groups that
 // belong to one partition of __consumer_offsets.
 //
-// It is pure, and the same events give the same records and replies. Offsets, and a group as it stood when it
-// last settled, change only by Replay. A rebalance in progress is not stored: if the coordinator moves, the
-// members find the last settled generation there, and join again.
+// It is pure, and the same events give the same records and replies. Offsets, a consumer group, and a classic group
+// as it stood when it last settled, change only by Replay. A classic rebalance in progress is not stored: if the
+// coordinator moves, the members find the last settled generation there, and join again.
 //
 // A request's strings and bytes are only valid during its event, so whatever is kept is cloned.
 package group
@@ -27,11 +27,13 @@ type Settings struct {
 	MaxSize                              int
 	MaxMetadataBytes                     int
 	Retention, RetentionCheckInterval    time.Duration
+	Consumer                             ConsumerSettings
 }
 
 // Machine holds the groups of one partition.
 type Machine struct {
 	settings    Settings
+	cluster     Cluster
 	uniqueID    func() string
 	groups      map[string]*group
 	pendingKeys map[int64][]pendingKey // by producer id
@@ -42,21 +44,27 @@ type Machine struct {
 // group is a group id's offsets and its members. The two are stored under separate keys, and either can be
 // there without the other. All that the offsets ask of the members is in membership.go.
 type group struct {
-	id      string
-	offsets map[string]map[int32]storedOffset           // by topic and partition; no inner map is empty
-	pending map[protocol.TopicPartition][]pendingOffset // in the order of their records; no slice is empty
-	classic *classic
+	id       string
+	offsets  map[string]map[int32]storedOffset           // by topic and partition; no inner map is empty
+	pending  map[protocol.TopicPartition][]pendingOffset // in the order of their records; no slice is empty
+	classic  *classic                                    // empty while consumer is set
+	consumer *consumer                                   // nil unless the group is under the consumer protocol
 }
 
 // New returns a machine with no groups. uniqueID gives the random part of each member id.
-func New(settings Settings, uniqueID func() string) *Machine {
-	return &Machine{settings: settings, uniqueID: uniqueID, groups: map[string]*group{}, pendingKeys: map[int64][]pendingKey{}}
+func New(settings Settings, cluster Cluster, uniqueID func() string) *Machine {
+	return &Machine{
+		settings: settings, cluster: cluster, uniqueID: uniqueID, groups: map[string]*group{}, pendingKeys: map[int64][]pendingKey{},
+	}
 }
 
 // Start gives every loaded member a whole session in which to find this coordinator.
 func (m *Machine) Start(s *step) {
 	m.started = true
 	for _, g := range m.sortedGroups() {
+		if g.consumer != nil {
+			g.consumer.start(s)
+		}
 		c := g.classic
 		for _, member := range c.members {
 			c.keepAlive(s, member)

@@ -36,9 +36,11 @@ func (o storedOffset) isFor(topicID protocol.UUID) bool {
 type CommitRequest struct {
 	Group string
 	Identity
-	Generation  int32 // negative from a client that is not a member
+	Generation  int32 // or the member's epoch; negative from a client that is not a member
 	RetentionMs int64 // -1 for the broker's
 	Commits     []Commit
+	// PredatesEpochs says that the client could not understand the errors of the consumer protocol.
+	PredatesEpochs bool
 	// Producer is set if the offsets are part of its transaction. They are then pending until its marker.
 	Producer *batch.Producer
 }

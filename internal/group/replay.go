@@ -29,6 +29,8 @@ func (m *Machine) Replay(record coordinator.Record) error {
 		return m.replayOffset(record)
 	case groupKey:
 		return m.replayGroup(record)
+	case epochKey, profileKey, targetEpochKey, targetKey, holdingKey:
+		return m.replayConsumer(record)
 	default:
 		return nil // another kind of group, from a newer release; its members join again here
 	}
@@ -103,12 +105,7 @@ func (m *Machine) replayGroup(record coordinator.Record) error {
 		return fmt.Errorf("the key of a group is damaged: %w", err)
 	}
 	if record.Value == nil {
-		// Offsets have tombstones of their own, and stay without them.
-		if g := m.groups[key.Group]; g != nil && g.hasOffsets() {
-			g.classic = newClassic(g.id, &m.settings)
-		} else {
-			delete(m.groups, key.Group)
-		}
+		m.forgetMembers(key.Group)
 		return nil
 	}
 	var value kmsg.GroupMetadataValue
@@ -119,8 +116,18 @@ func (m *Machine) replayGroup(record coordinator.Record) error {
 	return nil
 }
 
+// forgetMembers ends a group of either protocol. Its offsets have tombstones of their own, and stay without them.
+func (m *Machine) forgetMembers(groupID string) {
+	if g := m.groups[groupID]; g != nil && g.hasOffsets() {
+		g.classic, g.consumer = newClassic(g.id, &m.settings), nil
+	} else {
+		delete(m.groups, groupID)
+	}
+}
+
 // settle makes the group what its record says. A running group's record lists just the members that it has,
-// and they keep what no record holds: their timers, waiting replies and other protocols.
+// and they keep what no record holds: their timers, waiting replies and other protocols. One that comes from the
+// consumer protocol has none yet.
 func (c *classic) settle(value *kmsg.GroupMetadataValue, isRunning bool) {
 	c.state, c.generation, c.protocolType, c.protocol = Stable, value.Generation, value.ProtocolType, ""
 	if value.Protocol != nil {
@@ -132,7 +139,7 @@ func (c *classic) settle(value *kmsg.GroupMetadataValue, isRunning bool) {
 			c.emptySinceMs = value.CurrentStateTimestamp
 		}
 	}
-	if !isRunning {
+	if !isRunning || len(c.members) == 0 {
 		c.restoreMembers(value)
 	}
 	for _, stored := range value.Members {

@@ -25,8 +25,24 @@ func offsetsOf(m *Machine) map[string]storedOffset {
 	return all
 }
 
-// A cleaner, even one at work during the load, may have removed any record that a later one of its key
+// compact is a cleaner, perhaps one at work during the load. It may remove any record that a later one of its key
 // replaces, and a last tombstone if it removed all before it too.
+func compact(log []coordinator.Record, random *rand.Rand) (compacted []coordinator.Record) {
+	last := map[string]int{}
+	for i, record := range log {
+		last[string(record.Key)] = i
+	}
+	survives, keepOneIn := map[string]bool{}, 1<<random.IntN(8)
+	for i, record := range log {
+		key := string(record.Key)
+		isNeeded := record.Marker != nil || i == last[key] && (record.Value != nil || survives[key])
+		if isNeeded || random.IntN(keepOneIn) == 0 {
+			compacted, survives[key] = append(compacted, record), true
+		}
+	}
+	return compacted
+}
+
 func TestReplayTakesAnyCompactedHistory(t *testing.T) {
 	members := func(m *Machine) []DescribedMember {
 		if d := m.Describe("g"); d != nil {
@@ -36,20 +52,7 @@ func TestReplayTakesAnyCompactedHistory(t *testing.T) {
 	}
 	for seed := range uint64(200) {
 		s, random := randomRun(t, seed), rand.New(rand.NewPCG(seed, 1))
-		last := map[string]int{}
-		for i, record := range s.log {
-			last[string(record.Key)] = i
-		}
-		var compacted []coordinator.Record
-		survives, keepOneIn := map[string]bool{}, 1<<random.IntN(8)
-		for i, record := range s.log {
-			key := string(record.Key)
-			isNeeded := i == last[key] && (record.Value != nil || survives[key])
-			if isNeeded || random.IntN(keepOneIn) == 0 {
-				compacted, survives[key] = append(compacted, record), true
-			}
-		}
-		loaded := s.load(compacted)
+		loaded := s.load(compact(s.log, random))
 		if got, want := offsetsOf(loaded), offsetsOf(s.machine); !reflect.DeepEqual(got, want) {
 			t.Fatalf("seed %d: loaded the offsets %v, want %v", seed, got, want)
 		}

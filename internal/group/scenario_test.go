@@ -100,10 +100,6 @@ func (a arguments) duration(key, def string) time.Duration {
 	return must(time.ParseDuration(a.text(key, def)))
 }
 
-func (a arguments) partition() protocol.TopicPartition {
-	return protocol.TopicPartition{Topic: a.text("topic", "t")}
-}
-
 func (a arguments) topicID() protocol.UUID { return protocol.UUID{byte(a.number("topic-id", 1))} }
 
 func must[T any](value T, err error) T {
@@ -129,12 +125,17 @@ func firstOutcome(errs []error, err error) string {
 
 func (s *scenario) print(format string, args ...any) { fmt.Fprintf(&s.out, "  "+format+"\n", args...) }
 
+func (s *scenario) say(st *step, text string) {
+	coordinator.Reply[string](func(text string) { s.print("%s", text) }).Send(st, text)
+}
+
 func (s *scenario) printRecord(record coordinator.Record) {
 	var key kmsg.OffsetCommitKey
 	var value kmsg.GroupMetadataValue
 	switch isOffset := key.ReadFrom(record.Key) == nil; {
 	case record.Marker != nil:
 		s.print("log: marker")
+	case s.printConsumerRecord(record):
 	case record.Producer != nil:
 		s.print("log: pending offset in %s", key.Topic)
 	case isOffset && record.Value == nil:
@@ -158,6 +159,10 @@ func (s *scenario) do(verb, name string, args arguments) {
 			c := s.clients[name]
 			s.run(func(m *Machine, st *step) { _ = m.Heartbeat(st, "g", c.Identity, c.generation) })
 		}
+	case "topic":
+		s.setTopic(name, args)
+	case "configure":
+		s.configure(args)
 	case "failover":
 		s.settings.MaxSize = args.number("max-size", s.settings.MaxSize)
 		s.failOver()
@@ -188,12 +193,16 @@ func (s *scenario) request(m *Machine, st *step, verb, name string, args argumen
 	}
 	who := Identity{args.text("id", c.MemberID), c.InstanceID}
 	generation := int32(args.number("generation", int(c.generation)))
-	say := func(text string) {
-		coordinator.Reply[string](func(text string) { s.print("%s", text) }).Send(st, text)
-	}
+	say := func(text string) { s.say(st, text) }
 	switch verb {
 	case "join":
-		m.Join(st, joinRequest(name, who, args), func(r JoinResult) { s.joined(name, r) })
+		req := joinRequest(name, who, args)
+		if owned, ok := args["holds"]; ok {
+			req.Protocols[0].Metadata = s.cooperativeMetadata(s.parsePartitions(owned))
+		}
+		m.Join(st, req, func(r JoinResult) { s.joined(name, r) })
+	case "beat":
+		s.beat(m, st, name, args)
 	case "sync":
 		req := &SyncRequest{Group: "g", Identity: who, Generation: generation, Assignments: map[string][]byte{}}
 		if protocol, ok := args["protocol"]; ok {
@@ -202,9 +211,18 @@ func (s *scenario) request(m *Machine, st *step, verb, name string, args argumen
 		for other, assignment := range args {
 			if s.clients[other] != nil {
 				req.Assignments[s.clients[other].MemberID] = []byte(assignment)
+				if strings.HasPrefix(assignment, "t0") {
+					req.Assignments[s.clients[other].MemberID] = s.encodeAssignment(s.parsePartitions(assignment))
+				}
 			}
 		}
-		m.Sync(st, req, func(r SyncResult) { s.print("%s synced: %s %q", name, outcome(r.Err), r.Assignment) })
+		m.Sync(st, req, func(r SyncResult) {
+			if assigned, ok := readAssignment(r.Assignment, s.cluster); ok && len(r.Assignment) > 0 {
+				s.print("%s synced: ok %s", name, s.format(assigned))
+			} else {
+				s.print("%s synced: %s %q", name, outcome(r.Err), r.Assignment)
+			}
+		})
 	case "heartbeat":
 		say(outcome(m.Heartbeat(st, "g", who, generation)))
 	case "leave":
@@ -235,6 +253,9 @@ func (s *scenario) request(m *Machine, st *step, verb, name string, args argumen
 		say(outcome(m.Delete(st, "g")))
 	case "describe":
 		text := "no group"
+		if d, err := m.DescribeConsumer("g"); err == nil {
+			text = s.describeConsumers(d)
+		}
 		if d := m.Describe("g"); d != nil {
 			text = string(d.State)
 			for _, member := range d.Members {
@@ -255,7 +276,7 @@ func joinRequest(name string, who Identity, args arguments) *JoinRequest {
 		CanRetryWithID: version >= 4, CanSkipAssignment: version >= 9,
 	}
 	for _, protocol := range strings.FieldsFunc(args.text("protocols", "range"), func(r rune) bool { return r == ',' }) {
-		req.Protocols = append(req.Protocols, Protocol{protocol, append(subscription(args.text("topic", "t")), args["owns"]...)})
+		req.Protocols = append(req.Protocols, Protocol{protocol, append(subscriptionTo(args.text("topic", "t")), args["owns"]...)})
 	}
 	return req
 }

@@ -17,6 +17,9 @@ func (m *Machine) findCurrent(groupID string, who Identity, generation int32) (*
 
 // Heartbeat keeps a member's session open, and tells it when it must join again.
 func (m *Machine) Heartbeat(s *step, groupID string, who Identity, generation int32) error {
+	if c := m.consumerGroup(groupID); c != nil {
+		return c.heartbeatClassic(s, who, generation)
+	}
 	c, member, err := m.findCurrent(groupID, who, generation)
 	if err != nil {
 		return err
@@ -31,6 +34,14 @@ func (m *Machine) Heartbeat(s *step, groupID string, who Identity, generation in
 // Leave removes members, and returns an error or nil for each. A static member may be named by its instance
 // id alone.
 func (m *Machine) Leave(s *step, groupID string, leavers []Identity) []error {
+	var errs []error
+	for len(leavers) > 0 && m.consumerGroup(groupID) != nil { // any of them may make it a classic group
+		errs, leavers = append(errs, m.consumerGroup(groupID).leaveClassic(s, leavers[0])), leavers[1:]
+	}
+	return append(errs, m.leaveClassicGroup(s, groupID, leavers)...)
+}
+
+func (m *Machine) leaveClassicGroup(s *step, groupID string, leavers []Identity) []error {
 	errs := make([]error, len(leavers))
 	g := m.groups[groupID]
 	if g == nil {

@@ -24,6 +24,10 @@ type SyncResult struct {
 
 // Sync hands a member its assignment, once the leader has sent it and it is stored.
 func (m *Machine) Sync(s *step, req *SyncRequest, reply coordinator.Reply[SyncResult]) {
+	if c := m.consumerGroup(req.Group); c != nil {
+		reply.Send(s, c.syncClassic(s, req))
+		return
+	}
 	c, member, err := m.findCurrent(req.Group, req.Identity, req.Generation)
 	switch {
 	case err != nil:

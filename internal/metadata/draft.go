@@ -55,7 +55,9 @@ func (d *Draft) Add(r Record) error {
 	case r.RemoveBroker != nil:
 		d.removeBroker(*r.RemoveBroker)
 	case r.Config != nil:
-		d.setConfig(r.Config)
+		d.configs = withConfig(d.configs, r.Config.Broker, r.Config.Values)
+	case r.GroupConfig != nil:
+		d.groupConfigs = withConfig(d.groupConfigs, r.GroupConfig.Group, r.GroupConfig.Values)
 	case r.Topic != nil:
 		return d.setTopic(*r.Topic)
 	case r.RemoveTopic != nil:
@@ -73,15 +75,14 @@ func (d *Draft) removeBroker(id int32) {
 	d.brokers = slices.DeleteFunc(slices.Clone(d.brokers), func(b *Broker) bool { return b.ID == id })
 }
 
-func (d *Draft) setConfig(c *BrokerConfig) {
-	configs := map[int32]map[string]string{}
-	maps.Copy(configs, d.configs)
-	if len(c.Values) == 0 {
-		delete(configs, c.Broker)
-	} else {
-		configs[c.Broker] = c.Values
+// withConfig returns a copy of old in which key has these settings.
+func withConfig[K comparable](old map[K]map[string]string, key K, values map[string]string) map[K]map[string]string {
+	configs := make(map[K]map[string]string, len(old)+1)
+	maps.Copy(configs, old)
+	if configs[key] = values; len(values) == 0 {
+		delete(configs, key)
 	}
-	d.configs = configs
+	return configs
 }
 
 func (d *Draft) setTopic(t Topic) error {

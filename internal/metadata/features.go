@@ -15,6 +15,9 @@ const LatestVersion int16 = 1
 // at any level: it tells clients which to use.
 const LatestTransactionVersion int16 = 2
 
+// LatestGroupVersion is the level of groups that a new cluster starts at. At 0 the consumer protocol is refused.
+const LatestGroupVersion int16 = 1
+
 // Range is the levels of a feature that a node supports. The zero value supports only "not finalized".
 type Range struct {
 	Min int16 `cbor:"1,keyasint"`
@@ -26,5 +29,7 @@ func (r Range) Contains(level int16) bool { return r.Min <= level && level <= r.
 
 // SupportedFeatures returns the features that this release can run above level 0.
 func SupportedFeatures() map[string]Range {
-	return map[string]Range{VersionFeature: {Min: 1, Max: LatestVersion}, TransactionFeature: {Max: LatestTransactionVersion}}
+	return map[string]Range{
+		VersionFeature: {Min: 1, Max: LatestVersion}, TransactionFeature: {Max: LatestTransactionVersion}, GroupFeature: {Max: LatestGroupVersion},
+	}
 }

@@ -3,6 +3,7 @@ package metadata
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -16,6 +17,7 @@ type Image struct {
 	featuresEpoch int64
 	brokers       []*Broker // by id
 	configs       map[int32]map[string]string
+	groupConfigs  map[string]map[string]string
 	topics        vector[Topic] // nil in a free slot
 	topicIndex    *topicIndex
 	load          load
@@ -120,6 +122,12 @@ func (m *Image) ClusterConfig() map[string]string { return m.configs[AllBrokers]
 
 // BrokerConfig returns one broker's dynamic settings.
 func (m *Image) BrokerConfig(id int32) map[string]string { return m.configs[id] }
+
+// GroupConfig returns one group's own settings.
+func (m *Image) GroupConfig(id string) map[string]string { return m.groupConfigs[id] }
+
+// ConfiguredGroups returns the groups that have settings of their own, in order.
+func (m *Image) ConfiguredGroups() []string { return slices.Sorted(maps.Keys(m.groupConfigs)) }
 
 // Load returns what is assigned to a broker.
 func (m *Image) Load(broker int32) Load { return m.load.brokers[broker] }

@@ -21,6 +21,7 @@ type Record struct {
 	Topic        *Topic           `cbor:"6,keyasint,omitempty"` // leaves the topic's partitions as they are
 	RemoveTopic  *protocol.UUID   `cbor:"7,keyasint,omitempty"`
 	Partition    *PartitionRecord `cbor:"8,keyasint,omitempty"`
+	GroupConfig  *GroupConfig     `cbor:"9,keyasint,omitempty"`
 }
 
 // Features holds the level of every finalized feature.
@@ -35,6 +36,12 @@ const AllBrokers int32 = -1
 // BrokerConfig holds the dynamic settings of one broker, or of AllBrokers.
 type BrokerConfig struct {
 	Broker int32             `cbor:"1,keyasint"`
+	Values map[string]string `cbor:"2,keyasint,omitempty"`
+}
+
+// GroupConfig holds the settings of one group, which need not exist.
+type GroupConfig struct {
+	Group  string            `cbor:"1,keyasint"`
 	Values map[string]string `cbor:"2,keyasint,omitempty"`
 }
 
@@ -91,6 +98,9 @@ func (m *Image) Snapshot() []byte {
 	}
 	for _, id := range slices.Sorted(maps.Keys(m.configs)) {
 		records = append(records, Record{Config: &BrokerConfig{Broker: id, Values: m.configs[id]}})
+	}
+	for _, id := range m.ConfiguredGroups() {
+		records = append(records, Record{GroupConfig: &GroupConfig{Group: id, Values: m.groupConfigs[id]}})
 	}
 	for t := range m.Topics() {
 		records = append(records, Record{Topic: t})

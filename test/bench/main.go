@@ -44,8 +44,10 @@ func measurements() (all []measurement) {
 	}
 	return append(all,
 		measurement{"tools", 1, measureTools},
+		measurement{"settle", 1, measureSettle},
 		measurement{"failover", 3, measureFailover},
 		measurement{"cut", 3, measureCut},
+		measurement{"takeover", 3, measureTakeover},
 		measurement{"klammtest", 0, measureKlammtest},
 		measurement{"partitions", 0, measurePartitions},
 		measurement{"failover30k", 0, measureWideFailover},

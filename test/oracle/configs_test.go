@@ -63,7 +63,7 @@ func TestDescribeConfigs(t *testing.T) {
 		s.check("no broker", describeConfigs(ofBroker, "one"))
 		s.check("unknown kind", describeConfigs(3, "a"))
 		s.check("nothing", &kmsg.DescribeConfigsRequest{})
-		s.check("a group", describeConfigs(kmsg.ConfigResourceTypeGroupConfig, "g", "nonsense"), differs("config-resources", `ErrorCode=INVALID_REQUEST`))
+		s.check("a group", describeConfigs(kmsg.ConfigResourceTypeGroupConfig, "g", "nonsense"))
 	})
 }
 
