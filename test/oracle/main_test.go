@@ -89,8 +89,7 @@ func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
 	properties := map[string]string{
 		"group.initial.rebalance.delay.ms": "0", "offsets.topic.num.partitions": "5", "transaction.state.log.num.partitions": "5",
 		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200", "log.cleaner.backoff.ms": "500",
-		"transaction.abort.timed.out.transaction.cleanup.interval.ms": "200",
-		"group.consumer.assignment.interval.ms":                       "0", "group.consumer.assignor.offload.enable": "false",
+		"group.consumer.assignment.interval.ms": "0", "group.consumer.assignor.offload.enable": "false",
 	}
 	maps.Copy(properties, p.properties)
 	dir, err := os.MkdirTemp(workDir, program.Name)
