@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -197,6 +198,30 @@ func TestGroupRequestsThatNoRecordCouldHoldStoreNothing(t *testing.T) {
 		f.equal("commit", f.OffsetCommit(t.Context(), Caller{}, req).Topics[0].Partitions[0].ErrorCode, want.Code)
 	}
 	f.equal("log end", f.partition.log.EndOffset(), int64(0))
+}
+
+// laggingPartition takes records, and never commits them.
+type laggingPartition struct{ loneOffsetsPartition }
+
+func (laggingPartition) AwaitCommit(_ int64, _ int32, _ time.Time, done func(error)) {
+	done(kerr.RequestTimedOut)
+}
+
+func TestNobodyIsToldOfAnAssignmentThatIsNotCommitted(t *testing.T) {
+	f := newGroupsFixture(t)
+	f.change(metadata.Record{Features: &metadata.Features{Levels: map[string]int16{metadata.GroupFeature: 1}}})
+	f.epoch++
+	f.Lead(0, laggingPartition{f.partition}, f.epoch)
+	joined := askGroups(f, f.ConsumerGroupHeartbeat, 1, &kmsg.ConsumerGroupHeartbeatRequest{
+		Group: "g", MemberID: "a", RebalanceTimeoutMillis: 60_000, SubscribedTopicNames: []string{"t"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	})
+	f.equal("heartbeat", []any{joined.ErrorCode, joined.Assignment == nil}, []any{kerr.CoordinatorNotAvailable.Code, true})
+	describe := func() kmsg.ConsumerGroupDescribeResponseGroup {
+		return askGroups(f, f.ConsumerGroupDescribe, 1, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}).Groups[0]
+	}
+	f.equal("description", describe().ErrorCode, kerr.CoordinatorNotAvailable.Code)
+	f.failOver()
+	f.equal("once committed", describe().Members[0].Assignment.TopicPartitions[0].Partitions, []int32{0, 1})
 }
 
 // BenchmarkGroupsLoad takes over a partition that holds a million offsets: 1,000 groups on 1,000 partitions.
