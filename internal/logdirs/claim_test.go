@@ -57,7 +57,7 @@ func TestSameDirectoryTwiceIsRefused(t *testing.T) {
 }
 
 func TestRestartOnARealDisk(t *testing.T) {
-	options := Options{Paths: []string{filepath.Join(t.TempDir(), "new", "data")}, MaxOpenFiles: 3, Metrics: prometheus.NewRegistry()}
+	options := Options{Paths: []string{filepath.Join(t.TempDir(), "new", "data")}, OpenFiles: vfs.NewCache(nil, 3), Metrics: prometheus.NewRegistry()}
 	s := open(t, options)
 	for partition := range int32(5) {
 		write(t, s, id(partition))

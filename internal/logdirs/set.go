@@ -33,8 +33,8 @@ type Options struct {
 	NodeID int32
 	// SyncInterval is how long a change may wait for the background sync.
 	SyncInterval time.Duration
-	// MaxOpenFiles bounds the segments that are kept open.
-	MaxOpenFiles int
+	// OpenFiles is the cache whose limit the segments share.
+	OpenFiles *vfs.Cache
 	// ReserveBytes, or at most a sixteenth of the disk, are kept back in each directory for when it is full.
 	ReserveBytes int64
 	Logger       *slog.Logger
@@ -72,13 +72,13 @@ type Stored struct {
 // with none of them changed. One that cannot be read is offline, which fails it only if all are.
 func Open(options Options) (*Set, error) {
 	options.SyncInterval = cmp.Or(max(options.SyncInterval, 0), DefaultSyncInterval)
-	options.MaxOpenFiles = cmp.Or(max(options.MaxOpenFiles, 0), DefaultMaxOpenFiles)
+	options.OpenFiles = cmp.Or(options.OpenFiles, vfs.NewCache(nil, DefaultMaxOpenFiles))
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	if options.FS == nil {
 		options.FS = vfs.OS()
 	}
 	s := &Set{options: options, damaged: make(chan struct{}, 1)}
-	s.files = vfs.NewCache(reservingFS{options.FS, s}, options.MaxOpenFiles)
+	s.files = options.OpenFiles.On(reservingFS{options.FS, s})
 	err := s.claim()
 	if err == nil {
 		err = s.load()

@@ -116,6 +116,9 @@ func (n *Node) start() error {
 	return nil
 }
 
+// openFiles is shared by all the nodes of a process, as its limit of descriptors is.
+var openFiles = sync.OnceValue(func() *vfs.Cache { return vfs.NewCache(vfs.OS(), maxOpenLogFiles()) })
+
 func (n *Node) openDirs() (err error) {
 	var paths []string
 	if n.config.IsBroker {
@@ -128,7 +131,7 @@ func (n *Node) openDirs() (err error) {
 	n.dirs, err = logdirs.Open(logdirs.Options{
 		FS: n.options.FS, Paths: paths, NodeID: n.config.ID, Logger: n.logger, Metrics: n.metrics,
 		SyncInterval: n.config.Resolve(nil, nil).Duration("log.flush.interval.ms"),
-		MaxOpenFiles: maxOpenLogFiles(),
+		OpenFiles:    openFiles(),
 		ReserveBytes: n.config.Resolve(nil, nil).Int64("log.dir.reserve.bytes"),
 		OnFailure:    func(dir protocol.UUID, _ error) { n.failedDirs <- dir },
 	})

@@ -10,7 +10,11 @@ import (
 // Cache bounds the files that its handles keep open. Using an open file takes only that handle's lock.
 // Files in use are never closed, so the limit is passed while more than that many are in use at once.
 type Cache struct {
-	fs    FS
+	fs FS
+	*openFiles
+}
+
+type openFiles struct {
 	limit int
 
 	mu   sync.Mutex // taken after a handle's lock, or else before trying one
@@ -19,8 +23,11 @@ type Cache struct {
 
 // NewCache returns a cache that keeps at most limit files open.
 func NewCache(fs FS, limit int) *Cache {
-	return &Cache{fs: fs, limit: max(limit, 1)}
+	return &Cache{fs: fs, openFiles: &openFiles{limit: max(limit, 1)}}
 }
+
+// On returns a cache for another file system, which shares this one's limit.
+func (c *Cache) On(fs FS) *Cache { return &Cache{fs: fs, openFiles: c.openFiles} }
 
 // FS returns the file system that the files are on.
 func (c *Cache) FS() FS { return c.fs }

@@ -197,3 +197,17 @@ func TestCacheBoundsOpenFilesButClosesNoneInUse(t *testing.T) {
 		t.Fatalf("%d files are open, %v", cache.Len(), err)
 	}
 }
+
+func TestCachesOnSeveralFileSystemsShareALimit(t *testing.T) {
+	first := NewCache(NewMem(), 2)
+	for _, cache := range []*Cache{first, first.On(NewMem())} {
+		for _, name := range []string{"/a", "/b"} {
+			if _, err := cache.Create(name); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if first.Len() != 2 {
+		t.Fatalf("%d files are open", first.Len())
+	}
+}

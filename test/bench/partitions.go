@@ -141,8 +141,10 @@ func measureWideFailover(ctx context.Context, b *bench, _ []*cluster) error {
 				return err
 			}
 			time.Sleep(15 * time.Second) // for the new directories to be written back
+			healthy, writeErr := timed(func() error { return w.write(ctx, c.Node(1)) })
+			time.Sleep(15 * time.Second)
 			controller, _, err := c.quorum(ctx)
-			if err != nil {
+			if err = errors.Join(err, writeErr); err != nil {
 				return err
 			}
 			victim, witness := c.Node(controller), c.Nodes[controller%len(c.Nodes)]
@@ -151,7 +153,8 @@ func measureWideFailover(ctx context.Context, b *bench, _ []*cluster) error {
 				return w.each(func(t *topic) error { return t.awaitLeadersWithout(ctx, victim, witness) })
 			}, func() error { return w.write(ctx, witness) })
 			if err == nil {
-				fmt.Printf("failover30k %s  %d partitions: leaders in %.2f s, a record in each after %.2f s\n", c.name, partitions, seconds[0], seconds[0]+seconds[1])
+				fmt.Printf("failover30k %s  %d partitions: leaders in %.2f s, a record in each %.2f s later (%.2f s with all up)\n",
+					c.name, partitions, seconds[0], seconds[1], healthy[0])
 			}
 			return err
 		})
