@@ -98,13 +98,13 @@ func (ps *peers) fetch(broker int32, id protocol.PartitionID, offset int64) ([]b
 	if err != nil {
 		return nil, err
 	}
-	for _, topic := range resp.(*kmsg.FetchResponse).Topics {
-		for _, answer := range topic.Partitions {
-			if answer.ErrorCode != 0 {
-				return nil, fmt.Errorf("broker %d answers %s", broker, kerr.TypedErrorForCode(answer.ErrorCode).Message)
-			}
-			return answer.RecordBatches, nil
-		}
+	topics := resp.(*kmsg.FetchResponse).Topics
+	if len(topics) == 0 || len(topics[0].Partitions) == 0 {
+		return nil, fmt.Errorf("broker %d leaves the partition out of its answer", broker)
 	}
-	return nil, fmt.Errorf("broker %d leaves the partition out of its answer", broker)
+	answer := topics[0].Partitions[0]
+	if answer.ErrorCode != 0 {
+		return nil, fmt.Errorf("broker %d answers %s", broker, kerr.TypedErrorForCode(answer.ErrorCode).Message)
+	}
+	return answer.RecordBatches, nil
 }

@@ -85,7 +85,7 @@ func TestCompaction(t *testing.T) {
 			left = nil
 			for rest := batch.Batch(s.conn().Fetch(rig.FetchRequest(name, 0)).RecordBatches); len(rest) > 0; rest = rest[rest.Size():] {
 				_ = rest[:rest.Size()].Records(func(r *batch.Record) error {
-					left = append(left, fmt.Sprint(r.Offset, r.Timestamp-nowMs, r.Key, r.Value == nil, r.Value, rest.Codec(), rest.DeleteHorizon() > nowMs))
+					left = append(left, fmt.Sprint(r.Offset, r.Timestamp-nowMs, string(r.Key), r.Value == nil, string(r.Value), rest.Codec(), rest.DeleteHorizon() > nowMs))
 					return nil
 				})
 			}
