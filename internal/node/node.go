@@ -193,7 +193,9 @@ func (n *Node) becomeReady() {
 		await = n.broker.member.Ready
 	}
 	slow := time.AfterFunc(5*time.Second, func() {
-		n.logger.Warn("not serving yet: waiting for a majority of the controllers (for all of them, at a cluster's first start)")
+		if n.broker == nil || n.broker.member.BrokerEpoch() < 0 { // else it is opening its logs
+			n.logger.Warn("not serving yet: waiting for a majority of the controllers (for all of them, at a cluster's first start)")
+		}
 	})
 	defer slow.Stop()
 	if err := await(n.ctx); err != nil {
