@@ -23,10 +23,9 @@ type Broker struct {
 }
 
 // DescribeCluster returns the cluster's id and its brokers in order, the fenced ones too if it tells of them.
+// A controller lists the controllers instead.
 func DescribeCluster(ctx context.Context, c *client.Client) (id string, brokers []Broker, err error) {
-	req := kmsg.NewPtrDescribeClusterRequest()
-	req.IncludeFencedBrokers = true
-	resp, err := req.RequestWith(ctx, c)
+	resp, err := c.DescribeCluster(ctx)
 	if err != nil {
 		return "", nil, err
 	}
@@ -34,7 +33,7 @@ func DescribeCluster(ctx context.Context, c *client.Client) (id string, brokers 
 		brokers = append(brokers, Broker{ID: b.NodeID, Host: b.Host, Port: b.Port, Rack: *cmp.Or(b.Rack, new("")), Fenced: b.IsFenced})
 	}
 	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
-	return resp.ClusterID, brokers, client.Refusal(resp.ErrorCode, resp.ErrorMessage)
+	return resp.ClusterID, brokers, nil
 }
 
 // Unregister removes a broker from the cluster.

@@ -45,7 +45,7 @@ func (c *conn) configEntries(image *metadata.Image, kind kmsg.ConfigResourceType
 	case kind == kmsg.ConfigResourceTypeGroupConfig && name == "":
 		return nil, protocol.Errorf(kerr.InvalidRequest, "The group's id is empty.")
 	case kind == kmsg.ConfigResourceTypeGroupConfig:
-		return c.Replicas.Settings().Group(image.GroupConfig(name)).Entries(), nil
+		return c.settings().Group(image.GroupConfig(name)).Entries(), nil
 	case kind != kmsg.ConfigResourceTypeBroker:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "Only topics, groups and brokers have settings, not resources of type %d.", kind)
 	case name == "":
@@ -55,13 +55,13 @@ func (c *conn) configEntries(image *metadata.Image, kind kmsg.ConfigResourceType
 	}
 	// Two defaults follow the size of the cluster: show what a topic made now would get.
 	factor := min(3, image.NumBrokers())
-	values := c.Replicas.Settings().WithDefault("default.replication.factor", factor)
+	values := c.settings().WithDefault("default.replication.factor", factor)
 	minISR := image.MinISR(&metadata.Topic{Factor: values.Int("default.replication.factor")})
 	return values.WithDefault("min.insync.replicas", minISR).Entries(), nil
 }
 
 func (c *conn) topicEntries(image *metadata.Image, topic *metadata.Topic) []config.Entry {
-	return c.Replicas.Settings().WithDefault("min.insync.replicas", image.MinISR(topic)).Topic(topic.Config).Entries()
+	return c.settings().WithDefault("min.insync.replicas", image.MinISR(topic)).Topic(topic.Config).Entries()
 }
 
 func describeEntry(entry config.Entry, req *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -40,6 +41,14 @@ func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Respons
 func (c *conn) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {
 	c.fillTopicDefaults(req)
 	return c.forward(req)
+}
+
+// deleteTopics honours this broker's file, which a controller on a machine of its own does not know.
+func (c *conn) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
+	if c.settings().Bool("delete.topic.enable") {
+		return c.forward(req)
+	}
+	return failed(req, controller.DeletionDisabled(req.Version))
 }
 
 // fillTopicDefaults applies the defaults that this broker's file sets, which a controller on a machine of its own
@@ -108,6 +117,8 @@ func failed(req kmsg.Request, err error) kmsg.Response {
 		return &kmsg.AddRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
 	case *kmsg.RemoveRaftVoterRequest:
 		return &kmsg.RemoveRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
+	case *kmsg.UnregisterControllerRequest:
+		return &kmsg.UnregisterControllerResponse{ErrorCode: code, ErrorMessage: message}
 	}
 	panic("no failure reply for the forwarded request " + kmsg.NameForKey(req.Key()))
 }

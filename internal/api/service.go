@@ -90,6 +90,13 @@ func (s *Service) image() *metadata.Image {
 	return s.Replicas.Image()
 }
 
+func (s *Service) settings() *config.Values {
+	if s.role == ControllerRole {
+		return s.Node.Resolve(s.image().ClusterConfig(), nil)
+	}
+	return s.Replicas.Settings()
+}
+
 // Accept returns the handler for a new connection.
 func (s *Service) Accept(c *wire.Conn) wire.Handler {
 	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())

@@ -132,6 +132,9 @@ func subcommand(parent *cobra.Command, name string) (*cobra.Command, error) {
 	var names []string
 	for _, command := range parent.Commands() {
 		if command.Name() == name || command.HasAlias(name) {
+			if reason := command.Annotations[refusedNote]; reason != "" {
+				return nil, fmt.Errorf("%s cannot work here: %s", name, reason)
+			}
 			return command, nil
 		}
 		names = append(names, command.Name())

@@ -59,15 +59,23 @@ func brokerAPIVersions(s *session) error {
 			failures = append(failures, fmt.Errorf("broker %d: %w", b.NodeID, err))
 			continue
 		}
-		broker := brokerAPIs{ID: b.NodeID, Address: fmt.Sprintf("%s:%d", b.Host, b.Port), Rack: b.Rack}
-		for _, k := range resp.ApiKeys {
-			broker.APIs = append(broker.APIs, apiRange{k.ApiKey, kafkaSpelling.Replace(kmsg.NameForKey(k.ApiKey)), k.MinVersion, k.MaxVersion})
-		}
-		slices.SortFunc(broker.APIs, func(a, b apiRange) int { return cmp.Compare(a.Key, b.Key) })
-		brokers = append(brokers, broker)
+		brokers = append(brokers, newBrokerAPIs(b.NodeID, b.Host, b.Port, b.Rack, resp))
 	}
+	return errors.Join(append(failures, s.printAPIs(brokers))...)
+}
+
+func newBrokerAPIs(id int32, host string, port int32, rack *string, versions *kmsg.ApiVersionsResponse) brokerAPIs {
+	broker := brokerAPIs{ID: id, Address: fmt.Sprintf("%s:%d", host, port), Rack: rack}
+	for _, k := range versions.ApiKeys {
+		broker.APIs = append(broker.APIs, apiRange{k.ApiKey, kafkaSpelling.Replace(kmsg.NameForKey(k.ApiKey)), k.MinVersion, k.MaxVersion})
+	}
+	slices.SortFunc(broker.APIs, func(a, b apiRange) int { return cmp.Compare(a.Key, b.Key) })
+	return broker
+}
+
+func (s *session) printAPIs(brokers []brokerAPIs) error {
 	if s.wantsJSON() {
-		return errors.Join(append(failures, s.printJSON(brokers))...)
+		return s.printJSON(brokers)
 	}
 	for _, b := range brokers {
 		lines := make([]string, len(b.APIs))
@@ -76,7 +84,7 @@ func brokerAPIVersions(s *session) error {
 		}
 		s.printf("%s (id: %d rack: %s isFenced: false) -> (\n\t%s\n)\n", b.Address, b.ID, orDefault(b.Rack, "null"), strings.Join(lines, ",\n\t"))
 	}
-	return errors.Join(failures...)
+	return nil
 }
 
 func (a apiRange) String() string {

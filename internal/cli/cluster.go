@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -12,32 +11,20 @@ import (
 )
 
 func clusterCommand() *cobra.Command {
-	command := &cobra.Command{Use: "cluster", Short: "Check, rebalance, shrink, back up and recover a cluster"}
-	command.RunE = func(*cobra.Command, []string) error {
-		return errors.New("give a command, such as status; see klamm cluster --help")
-	}
-	command.AddCommand(clusterStatusCommand(), rebalanceCommand(), decommissionCommand(), backupCommand(), recoverCommand(), unregisterCommand())
-	for _, sub := range command.Commands() {
-		command.Example += sub.Example + "\n"
-	}
-	return command
-}
-
-// connected makes a command of klamm cluster that has a client.
-func connected(command *cobra.Command, run func(s *session, c *client.Client) error) *cobra.Command {
-	flags := command.Flags()
-	connectionFlags(flags, client.Admin)
+	const controllers = "bootstrap-controller"
+	command := toolWithCommands("cluster", "Check, rebalance, shrink, back up and recover a cluster",
+		without(clusterStatusCommand(), controllers), without(rebalanceCommand(), controllers),
+		without(decommissionCommand(), controllers), without(backupCommand(), controllers),
+		without(recoverCommand(), controllers, "bootstrap-server", "zookeeper", "command-config", "command-property"),
+		clusterIDCommand(), listEndpointsCommand(), clusterAPIVersionsCommand(),
+		unregisterCommand("unregister", "Broker", "Forget a broker without moving its replicas", admin.Unregister),
+		unregisterCommand("unregister-controller", "Controller", "Forget a controller that has no vote", admin.UnregisterController))
+	flags := command.PersistentFlags()
+	clusterFlags(flags)
 	alsoSpelled(flags, "command-config", "config")
-	if command.Args == nil {
-		command.Args = cobra.NoArgs
+	for name, letter := range map[string]string{"bootstrap-server": "b", controllers: "C", "command-config": "c"} {
+		flags.Lookup(name).Shorthand = letter
 	}
-	command.RunE = tool(func(s *session) error {
-		c, err := s.connect()
-		if err != nil {
-			return err
-		}
-		return run(s, c)
-	})
 	return command
 }
 
@@ -76,23 +63,4 @@ func printHealth(s *session, h *admin.Health) {
 	for _, line := range slices.Concat(h.Problems, h.Notes) {
 		s.printf("%s\n", printable(line))
 	}
-}
-
-func unregisterCommand() *cobra.Command {
-	var id int32
-	command := connected(&cobra.Command{
-		Use: "unregister", Short: "Forget a broker without moving its replicas", Example: "  klamm cluster unregister --id 4",
-	}, func(s *session, c *client.Client) error {
-		if err := s.require("id"); err != nil {
-			return err
-		}
-		if err := admin.Unregister(s.ctx, c, id); err != nil {
-			return fmt.Errorf("cannot unregister broker %d: %w", id, err)
-		}
-		s.printf("Broker %d is no longer registered.\n", id)
-		return nil
-	})
-	command.Flags().Int32VarP(&id, "id", "i", 0, "the broker's id")
-	controllerFlag(command.Flags())
-	return command
 }

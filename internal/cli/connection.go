@@ -43,7 +43,7 @@ func connectionFlags(flags *pflag.FlagSet, role client.Role) {
 	}
 }
 
-// controllerFlag declares --bootstrap-controller, with which every request goes to that controller.
+// controllerFlag declares --bootstrap-controller, with which every request goes to the active controller.
 func controllerFlag(flags *pflag.FlagSet) {
 	flags.String("bootstrap-controller", "", "controllers to ask instead of brokers, as `host:port,...`")
 	annotate(flags.Lookup("bootstrap-controller"), commonNote)

@@ -23,7 +23,9 @@ func kafkaTools() []*cobra.Command {
 		topicsCommand(), consoleProducerCommand(), consoleConsumerCommand(), consumerGroupsCommand(), getOffsetsCommand(),
 		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(), configsCommand(),
 		reassignPartitionsCommand(), transactionsCommand(), producerPerfCommand(), consumerPerfCommand(), dumpLogCommand(),
-		clusterCommand(),
+		clusterCommand(), metadataQuorumCommand(), featuresCommand(), storageCommand(),
+		kafkaServer.startCommand("Run a node from a server.properties", "server.properties"), kafkaServer.stopCommand(),
+		zooKeeperServer.startCommand("Run a controller from a zookeeper.properties", "zookeeper.properties"), zooKeeperServer.stopCommand(),
 	}
 }
 

@@ -30,22 +30,24 @@ data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --
 			if len(args) == 1 {
 				sources.File = args[0]
 			}
-			return runServer(command, sources)
+			settings, err := config.Load(sources)
+			if err != nil {
+				return err
+			}
+			return runServer(command, settings, func() {})
 		},
 	}
 	command.Flags().StringArrayVar(&overrides, "override", nil, "a setting, as `key=value`; may be repeated")
 	return command
 }
 
-func runServer(command *cobra.Command, sources config.Sources) error {
-	settings, err := config.Load(sources)
-	if err != nil {
-		return err
-	}
+// runServer calls started once the node has its ports and directories.
+func runServer(command *cobra.Command, settings *config.Node, started func()) error {
 	n, err := node.Start(node.Options{Config: settings, Logger: slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))})
 	if err != nil {
 		return err
 	}
+	started()
 	ctx := command.Context()
 	if n.Ready(ctx) == nil {
 		announce(command.OutOrStdout(), settings, n)

@@ -21,7 +21,7 @@ type Client struct {
 
 	settings   *settings
 	notice     func(string)
-	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set
+	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set: the active one, if any is
 }
 
 // Connect returns a client once a bootstrap server has answered and an advertised address has taken a connection.
@@ -85,7 +85,7 @@ func (c *Client) Require(key kmsg.Key) error {
 	return nil
 }
 
-// Request sends a request to the broker that it is for, or to the controller that was bootstrapped from.
+// Request sends a request to the broker that it is for, or to the active controller.
 func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	if err := c.Require(kmsg.Key(req.Key())); err != nil {
 		return nil, err
@@ -104,14 +104,13 @@ type greeting struct {
 }
 
 func (c *Client) bootstrap(ctx context.Context) error {
-	s, seeds := c.settings, c.SeedBrokers()
+	s, seeds := c.settings, c.SeedBrokers()[:len(c.settings.seeds)]
 	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (greeting, error) { return s.greet(ctx, seeds[i], s.seeds[i]) })
 	if err != nil {
 		return err
 	}
 	if c.Versions = g.versions; s.toControllers {
-		c.controller = g.seed
-		return nil
+		return c.findActive(ctx, g.seed)
 	}
 	if len(g.brokers) == 0 {
 		return errors.New("the cluster has no broker that is ready; start one, or wait for it")
@@ -128,6 +127,7 @@ func (c *Client) bootstrap(ctx context.Context) error {
 	}
 	// A controller answered in ZooKeeper's place. It only points to the brokers.
 	s.options = append(s.options, kgo.SeedBrokers(g.brokers...))
+	s.seeds = []string{reached}
 	if err := c.UpdateSeedBrokers(reached); err != nil {
 		return err
 	}
@@ -144,6 +144,9 @@ func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) 
 		return g, s.explainSilence(ctx, address, err)
 	}
 	if s.toControllers {
+		if (&Client{Versions: g.versions}).Serves(kmsg.Produce) {
+			return g, fmt.Errorf("%s is a broker, not a controller; give it as --bootstrap-server", address)
+		}
 		return g, nil
 	}
 	if !(&Client{Versions: g.versions}).Serves(kmsg.Metadata) {

@@ -1,12 +1,10 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"sync"
@@ -15,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // UnreachableError says why an address took no connection, and what to do about it.
@@ -75,7 +75,7 @@ func (s *settings) explainSilence(ctx context.Context, address string, err error
 		return ctx.Err()
 	case s.heard.Load(): // Kafka tells its versions once before a login, and not twice
 		return s.explainRejection(address, err)
-	case isZooKeeper(ctx, address):
+	case wire.IsZooKeeper(ctx, wire.DialTCP, address):
 		return fmt.Errorf("%s is a ZooKeeper, and Klamm does not speak ZooKeeper's protocol; give a broker's address with --bootstrap-server", address)
 	case s.security.tls != nil:
 		return fmt.Errorf("%s did not answer (%w); if it wants a client certificate, set ssl.keystore.location", address, err)
@@ -89,19 +89,6 @@ func (s *settings) explainRejection(address string, err error) error {
 		return fmt.Errorf("%s closed the connection, as a broker does that wants a login; set security.protocol, sasl.mechanism and sasl.jaas.config in a --command-config file", address)
 	}
 	return fmt.Errorf("%s: %w", address, err)
-}
-
-// isZooKeeper asks with the one four-letter command that every ZooKeeper allows unless told otherwise.
-func isZooKeeper(ctx context.Context, address string) bool {
-	conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	_, _ = io.WriteString(conn, "srvr")
-	answer, _ := io.ReadAll(io.LimitReader(conn, 256))
-	return bytes.Contains(bytes.ToLower(answer), []byte("zookeeper")) || bytes.HasPrefix(answer, []byte("srvr is not executed"))
 }
 
 // heard is whether any server has answered in Kafka's protocol.

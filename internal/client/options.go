@@ -149,3 +149,9 @@ func readCommon(r *Reader) *settings {
 	}
 	return s
 }
+
+// IsForConnecting reports whether a client needs a property to reach a cluster, though the file may be a node's.
+func IsForConnecting(key string) bool {
+	isSecurity := key == "security.protocol" || strings.HasPrefix(key, "ssl.") || strings.HasPrefix(key, "sasl.")
+	return strings.HasPrefix(key, "bootstrap.") || isSecurity && slices.Contains(knownKeys(), key)
+}

@@ -61,6 +61,8 @@ func (t *term) administer(ctx context.Context, req kmsg.Request) (kmsg.Response,
 		return t.addVoter(ctx, req)
 	case *kmsg.RemoveRaftVoterRequest:
 		return t.removeVoter(ctx, req)
+	case *kmsg.UnregisterControllerRequest:
+		return t.unregisterController(ctx, req)
 	default:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "A controller does not serve %s.", kmsg.NameForKey(req.Key()))
 	}

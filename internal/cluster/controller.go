@@ -26,6 +26,8 @@ type ControllerOptions struct {
 	Files   *vfs.Cache
 	// Dir is the quorum's alone. It is made if need be.
 	Dir string
+	// PublicID is the id to show clients, if this controller founds the cluster. If empty, that is the cluster's own.
+	PublicID string
 	// ClusterID is the id in the node's directories, or zero. Adopt is given the quorum's once it is known.
 	ClusterID protocol.UUID
 	Adopt     func(protocol.UUID) error
@@ -73,6 +75,9 @@ func StartController(options ControllerOptions) (*Controller, error) {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.registerMetrics()
 	c.quorum.Start()
+	if settings.Bool("controller.quorum.auto.join.enable") {
+		c.workers.Go(c.autoJoin)
+	}
 	return c, nil
 }
 

@@ -26,6 +26,9 @@ type link struct {
 	dial     wire.Dialer
 	clientID string
 	listed   []string // from the settings
+	// byClientPorts says that those are not the addresses by which the voters know one another, and that a firewall
+	// may guard the latter. The leader's is then tried only after all that are listed.
+	byClientPorts bool
 
 	mu                  sync.Mutex
 	clusterID, quorumID protocol.UUID
@@ -164,15 +167,21 @@ func (l *link) closeIdle() {
 }
 
 func (l *link) moveOn(leader string) {
-	if leader != "" {
+	if leader != "" && !l.byClientPorts {
 		l.next = leader
 		return
+	}
+	if leader != "" && !slices.Contains(l.listed, leader) {
+		l.addresses = append(slices.Clone(l.listed), leader)
 	}
 	l.next = l.addresses[(slices.Index(l.addresses, l.next)+1)%len(l.addresses)]
 }
 
 // learn takes note of the voters as the active controller lists them.
 func (l *link) learn(voters []string) {
+	if l.byClientPorts {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.addresses = slices.Clone(l.listed)

@@ -97,7 +97,7 @@ func Join(options MemberOptions) (*Member, error) {
 		producerIDs: producerIDs{turn: make(chan struct{}, 1)},
 		link: &link{
 			dial: options.Dial, clientID: fmt.Sprintf("klamm-broker-%d", options.Node.ID), clusterID: options.ClusterID,
-			listed: addresses, addresses: addresses, next: addresses[0], attempts: map[*attempt]bool{},
+			listed: addresses, byClientPorts: options.Node.Chroot != "", addresses: addresses, next: addresses[0], attempts: map[*attempt]bool{},
 		},
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())

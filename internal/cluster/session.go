@@ -31,7 +31,7 @@ func (m *Member) registration() controller.Registration {
 		ID: options.Node.ID, Incarnation: protocol.NewUUID(), Rack: options.Node.Rack,
 		Endpoints: options.Endpoints, InterBrokerListener: options.Node.InterBrokerListener,
 		Dirs: options.Dirs, FailedDirs: options.FailedDirs,
-		Combined: options.LocalController != nil, Features: metadata.SupportedFeatures(),
+		Combined: options.LocalController != nil, Features: metadata.SupportedFeatures(), Chroot: options.Node.Chroot,
 	}}
 	if settings.IsSet("min.insync.replicas") {
 		r.Broker.MinISR = settings.Int("min.insync.replicas")

@@ -105,7 +105,7 @@ func (t *term) begin() bool {
 			founders = append(founders, controller.Founder{ID: m.NodeID, Rack: m.Rack})
 		}
 	}
-	if !t.commit(t.core.Found(image, view.ClusterID, founders)) {
+	if !t.commit(t.core.Found(image, view.ClusterID, c.options.PublicID, founders)) {
 		return false
 	}
 	if len(view.Members) > 1 {

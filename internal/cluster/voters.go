@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 type replicaState = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
@@ -124,6 +126,57 @@ func (t *term) removeVoter(ctx context.Context, req *kmsg.RemoveRaftVoterRequest
 		return nil, kerr.NotController
 	}
 	return &kmsg.RemoveRaftVoterResponse{Version: req.Version, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}, nil
+}
+
+func (t *term) unregisterController(ctx context.Context, req *kmsg.UnregisterControllerRequest) (kmsg.Response, error) {
+	err := t.c.quorum.RemoveLearner(ctx, req.ControllerID)
+	if errors.Is(err, quorum.ErrNotLeader) || err != nil && ctx.Err() != nil {
+		return nil, kerr.NotController
+	}
+	return &kmsg.UnregisterControllerResponse{Version: req.Version, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}, nil
+}
+
+// autoJoin asks for a vote until this controller has had one. So one that is removed stays out until it restarts.
+func (c *Controller) autoJoin() {
+	self := c.quorum.Self()
+	req := &kmsg.AddRaftVoterRequest{VoterID: self.NodeID, VoterDirectoryID: self.DirID}
+	for ok := c.Ready(c.ctx) == nil; ok; ok = pause(c.ctx, lastRetry) {
+		leader := c.quorum.View().Leader
+		if leader == nil {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(c.ctx, registerTimeout)
+		client := wire.NewClient(c.options.Dial, leader.Address, "klamm-controller")
+		resp, err := client.Request(ctx, req)
+		client.Close()
+		cancel()
+		if added, ok := resp.(*kmsg.AddRaftVoterResponse); err == nil && ok && (added.ErrorCode == 0 || added.ErrorCode == kerr.DuplicateVoter.Code) {
+			return
+		}
+	}
+}
+
+// Controllers returns the active controller's id, or -1, and where the voters and learners are, as far as this one knows.
+func (c *Controller) Controllers() (active int32, all []kmsg.DescribeClusterResponseBroker) {
+	view, active := c.quorum.View(), int32(-1)
+	addresses := map[int32]string{c.options.Node.ID: c.options.Address}
+	for _, m := range view.Members {
+		addresses[m.NodeID] = m.Address
+	}
+	for _, voter := range c.options.Node.Voters {
+		if _, ok := addresses[voter.ID]; ok {
+			addresses[voter.ID] = voter.Address
+		}
+	}
+	if view.Leader != nil {
+		active = view.Leader.NodeID
+	}
+	for _, id := range slices.Sorted(maps.Keys(addresses)) {
+		for _, l := range c.describeListener(addresses[id]) {
+			all = append(all, kmsg.DescribeClusterResponseBroker{NodeID: id, Host: l.Host, Port: int32(l.Port)})
+		}
+	}
+	return active, all
 }
 
 func (t *term) checkVoter(clusterID *string, id int32, dirID protocol.UUID) error {

@@ -25,6 +25,8 @@ type Node struct {
 	// With neither Voters nor Bootstrap, the node is a quorum of one, and needs no controller listener.
 	Voters    []Voter
 	Bootstrap []string
+	// Chroot is "" unless Bootstrap comes from zookeeper.connect, and then the path there, "/" at the least.
+	Chroot string
 
 	LogDirs        []string
 	MetadataLogDir string
@@ -48,15 +50,18 @@ func Load(sources Sources) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, ok := all["listeners"]; !ok && sources.File == "" {
-		all["listeners"] = given{text: "PLAINTEXT://localhost:9092"}
+	isGiven := func(key string) bool { _, ok := all[key]; return ok }
+	if sources.File == "" && !slices.ContainsFunc([]string{"listeners", "host.name"}, isGiven) {
+		all["host.name"] = given{text: "localhost"}
 	}
+	return load(all)
+}
+
+func load(all map[string]given) (*Node, error) {
 	l := &loader{given: all, node: &Node{static: map[string]value{}}}
-	if err := l.parseAll(); err != nil {
-		return nil, err
-	}
-	l.values = newBrokerValues(layer{kmsg.ConfigSourceStaticBrokerConfig, l.node.static})
-	for _, step := range []func() error{l.identity, l.directories, l.quorum, l.listeners, l.relations} {
+	for _, step := range []func() error{
+		l.oldAddresses, l.parseAll, l.zooKeeperConnect, l.identity, l.directories, l.quorum, l.listeners, l.relations, l.controllersOwn,
+	} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -83,7 +88,7 @@ func (l *loader) parseAll() error {
 		bare, forListener := withoutListener(key)
 		s, text := brokerTable.byName[bare], l.given[key].text
 		if s == nil {
-			if why := refusedOutsideTable(bare); why != "" {
+			if why := refusedOutsideTable(bare); why != "" && (!isRetired(bare) || text != "false") {
 				return l.errorf(key, "cannot be honoured. %s", why)
 			}
 			if isRetired(bare) {
@@ -114,6 +119,7 @@ func (l *loader) parseAll() error {
 	l.node.Warnings = appendList(l.node.Warnings, "share groups are not supported, so these settings are ignored", share)
 	l.node.Notes = appendList(l.node.Notes, "these settings are not yet in effect", byState[notYet])
 	l.node.Notes = appendList(l.node.Notes, "these settings only tune Apache Kafka, and have no effect", byState[meaningless])
+	l.values = newBrokerValues(layer{kmsg.ConfigSourceStaticBrokerConfig, l.node.static})
 	return nil
 }
 
@@ -139,29 +145,18 @@ func suggestForBroker(key string) string {
 // belong to plug-ins or to older releases, or are misspelt, and to ignore one would leave a door open.
 func refusedOutsideTable(key string) string {
 	switch {
-	case key == "zookeeper.connect":
-		return "There is no ZooKeeper: remove the key for a single node, or set controller.quorum.voters."
-	case slices.Contains([]string{"host.name", "port", "advertised.host.name", "advertised.port"}, key):
-		return "Set listeners and advertised.listeners instead."
 	case key == "super.users", key == "allow.everyone.if.no.acl.found", strings.HasPrefix(key, "authorizer."):
 		return brokerTable.byName["authorizer.class.name"].help
 	case strings.HasPrefix(key, "ssl."), key == "security.protocol":
 		return helpTLS
 	case strings.HasPrefix(key, "sasl."):
 		return helpSASL
+	case key == "zookeeper.set.acl", strings.HasPrefix(key, "zookeeper.ssl."):
+		return "Klamm does not speak ZooKeeper's protocol, and has none of its security."
 	case strings.HasPrefix(key, "delegation.token."):
 		return helpTokens
 	}
 	return ""
-}
-
-// isRetired reports whether key tuned an older Kafka, and means nothing to Kafka 4.4 either.
-func isRetired(key string) bool {
-	return strings.HasPrefix(key, "zookeeper.") || slices.Contains([]string{
-		"broker.id.generation.enable", "controlled.shutdown.max.retries", "controlled.shutdown.retry.backoff.ms",
-		"inter.broker.protocol.version", "leader.imbalance.per.broker.percentage", "log.message.downconversion.enable",
-		"log.message.format.version", "offsets.commit.required.acks", "reserved.broker.max.id",
-	}, key)
 }
 
 func (l *loader) identity() error {

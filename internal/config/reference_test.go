@@ -59,8 +59,9 @@ that makes no escape, as in ´C:\data´, is an error: write ´C:/data´.
 | Unknown | In a file it gets a warning with the nearest known name. In a request it is an error. |
 
 Start-up also stops at a listener that is not ´PLAINTEXT´, at any other ´ssl.´, ´sasl.´ or ´authorizer.´ key, with a
-´listener.name.´ prefix or without, and at ´super.users´, ´allow.everyone.if.no.acl.found´, ´zookeeper.connect´,
-´host.name´, ´port´, ´advertised.host.name´ and ´advertised.port´.
+´listener.name.´ prefix or without, and at ´super.users´, ´allow.everyone.if.no.acl.found´, ´zookeeper.set.acl´
+and ´zookeeper.ssl.´ keys. Kafka 2.x's ´host.name´ and ´port´ count where ´listeners´ is unset, and their ´advertised.´
+forms where ´advertised.listeners´ is.
 
 ´deletion.protection´, ´min.insync.racks´ and ´max.batch.expanded.bytes´ are Klamm's own. These defaults differ from
 Kafka's: ´log.dir´, ´log.flush.interval.ms´, ´broker.heartbeat.interval.ms´, ´broker.session.timeout.ms´,

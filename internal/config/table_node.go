@@ -22,8 +22,8 @@ var nodeSettings = []setting{
 		help: "Whether a stopping broker hands its leaderships over first."},
 	{name: "controller.listener.names", typ: typeList, def: "", state: honoured,
 		help: "The listeners that serve the controller, not clients."},
-	{name: "controller.quorum.auto.join.enable", typ: typeBool, def: "false", state: notYet,
-		help: "Whether a new controller makes itself a voter."},
+	{name: "controller.quorum.auto.join.enable", typ: typeBool, def: "false", state: honoured,
+		help: "Whether a controller that starts without a vote asks for one, once it has caught up."},
 	{name: "controller.quorum.bootstrap.servers", typ: typeList, def: "", state: honoured,
 		help: "The addresses of the controllers, as host:port, in place of controller.quorum.voters."},
 	{name: "controller.quorum.election.timeout.ms", typ: typeInt, def: "1000", valid: atLeast(0), state: honoured,
@@ -59,4 +59,6 @@ var nodeSettings = []setting{
 		help: "Only released versions are served."},
 	{name: "unstable.feature.versions.enable", typ: typeBool, def: "false", hidden: true, state: refused,
 		help: "Only released versions are served."},
+	{name: "zookeeper.connect", typ: typeString, def: null, hidden: true, state: honoured,
+		help: "Controllers started by zookeeper-server-start, as host:port,host:port/path. The node is then only a broker."},
 }

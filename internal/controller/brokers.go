@@ -83,6 +83,12 @@ func (c *Controller) Register(image *metadata.Image, r Registration, now time.Ti
 }
 
 func (c *Controller) checkRegistration(image *metadata.Image, b *metadata.Broker, now time.Time) error {
+	for other := range image.Brokers() {
+		if b.Chroot != "" && other.Chroot != "" && b.Chroot != other.Chroot {
+			return protocol.Errorf(kerr.InconsistentClusterID, "its zookeeper.connect has the path %s, and that of broker %d had %s. "+
+				"An ensemble serves one cluster here, so start another for each path", b.Chroot, other.ID, other.Chroot)
+		}
+	}
 	if b.ID < 0 || b.Incarnation.IsZero() || len(b.Dirs) == 0 || slices.ContainsFunc(b.Dirs, protocol.UUID.IsZero) {
 		return protocol.Errorf(kerr.InvalidRegistration, "A broker needs an id, an incarnation and a usable data directory.")
 	}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -28,7 +29,8 @@ type Founder struct {
 }
 
 // Found writes a new cluster's first records. It decides nothing if the image has them already.
-func (c *Controller) Found(image *metadata.Image, id protocol.UUID, founders []Founder) Decision {
+// Clients are shown publicID, or if that is empty, id.
+func (c *Controller) Found(image *metadata.Image, id protocol.UUID, publicID string, founders []Founder) Decision {
 	x := c.begin(image)
 	if !image.ClusterID().IsZero() {
 		return x.decide()
@@ -38,7 +40,7 @@ func (c *Controller) Found(image *metadata.Image, id protocol.UUID, founders []F
 		metadata.GroupFeature: metadata.LatestGroupVersion,
 	}
 	x.emit(metadata.Record{Features: &metadata.Features{Levels: levels, Epoch: 1}})
-	x.emit(metadata.Record{Cluster: &metadata.Cluster{ID: id, PublicID: id.String(), NextProducerID: firstProducerID(c.random, 0)}})
+	x.emit(metadata.Record{Cluster: &metadata.Cluster{ID: id, PublicID: cmp.Or(publicID, id.String()), NextProducerID: firstProducerID(c.random, 0)}})
 	for _, founder := range founders {
 		x.emit(metadata.Record{Broker: &metadata.Broker{ID: founder.ID, Rack: founder.Rack, Fenced: true, Combined: true}})
 		c.sessions[founder.ID] = &session{}

@@ -37,7 +37,7 @@ func (c *Controller) DeleteTopics(image *metadata.Image, req *kmsg.DeleteTopicsR
 		var err error
 		switch {
 		case !c.static.Bool("delete.topic.enable"):
-			err = deletionDisabled(req.Version, "Topics cannot be deleted while delete.topic.enable is false.")
+			err = DeletionDisabled(req.Version)
 		case ref.named != ref.id.IsZero():
 			err = protocol.Errorf(kerr.InvalidRequest, "A topic must be given by either its name or its id.")
 		case answered[ref]:
@@ -88,14 +88,19 @@ func (x *change) deleteTopic(t *metadata.Topic, version int16) error {
 		return protocol.Errorf(kerr.InvalidRequest, "Topic '%s' is internal, and cannot be deleted.", t.Name)
 	}
 	if isTrue(t.Config["deletion.protection"]) {
-		return deletionDisabled(version, "Topic '"+t.Name+"' has deletion.protection=true. Remove that setting first.")
+		return deletionRefused(version, "Topic '"+t.Name+"' has deletion.protection=true. Remove that setting first.")
 	}
 	x.emit(metadata.Record{RemoveTopic: new(t.ID)})
 	return nil
 }
 
-// deletionDisabled gives clients that predate TOPIC_DELETION_DISABLED a code that they know.
-func deletionDisabled(version int16, message string) error {
+// DeletionDisabled is the answer, at a version of DeleteTopics, of a node with delete.topic.enable=false.
+func DeletionDisabled(version int16) error {
+	return deletionRefused(version, "Topics cannot be deleted while delete.topic.enable is false.")
+}
+
+// deletionRefused gives clients that predate TOPIC_DELETION_DISABLED a code that they know.
+func deletionRefused(version int16, message string) error {
 	if version < 3 {
 		return protocol.Errorf(kerr.InvalidRequest, "%s", message)
 	}

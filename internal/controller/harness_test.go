@@ -36,7 +36,7 @@ func newWorld(t testing.TB, count int32, settings ...string) *world {
 	}
 	w := &world{TB: t, options: Options{Node: node, Random: rand.New(rand.NewPCG(1, 1))}, image: metadata.Empty(), now: time.Unix(1e9, 0)}
 	w.failOver()
-	w.commit(w.c.Found(w.image, protocol.UUID{1}, nil))
+	w.commit(w.c.Found(w.image, protocol.UUID{1}, "", nil))
 	for id := range count {
 		w.start(id + 1)
 	}

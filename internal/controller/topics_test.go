@@ -60,7 +60,7 @@ func TestValidateOnlyAndRepeatedNamesCreateNothing(t *testing.T) {
 func TestTheDefaultFactorCountsFoundersThatHaveNotRegistered(t *testing.T) {
 	w := newWorld(t, 0)
 	w.image = metadata.Empty()
-	w.commit(w.c.Found(w.image, protocol.UUID{1}, []Founder{{ID: 1}, {ID: 2}, {ID: 3}}))
+	w.commit(w.c.Found(w.image, protocol.UUID{1}, "", []Founder{{ID: 1}, {ID: 2}, {ID: 3}}))
 	w.start(2)
 	w.must(w.create(counted("t", 1, -1)))
 	w.expect("leader=2 isr=[2]")

@@ -60,6 +60,8 @@ type Broker struct {
 	// Combined says that the broker shares its process with the controller of the same id.
 	Combined bool             `cbor:"12,keyasint,omitempty"`
 	Features map[string]Range `cbor:"13,keyasint,omitempty"`
+	// Chroot is the path in its zookeeper.connect, or "" if it has none.
+	Chroot string `cbor:"14,keyasint,omitempty"`
 }
 
 // Endpoint returns the broker's endpoint on the named listener.

@@ -81,6 +81,9 @@ func Start(options Options) (*Node, error) {
 		n.logger.Info(note)
 	}
 	n.running.Go(n.becomeReady)
+	if n.config.Chroot != "" {
+		n.running.Go(n.watchForZooKeeper)
+	}
 	return n, nil
 }
 
@@ -98,6 +101,9 @@ func newNode(options Options) *Node {
 }
 
 func (n *Node) start() error {
+	if err := n.refuseZooKeeper(); err != nil {
+		return err
+	}
 	// Ports come first, so that a taken one leaves no new directory behind.
 	if err := n.bind(); err != nil {
 		return err
@@ -119,17 +125,21 @@ func (n *Node) start() error {
 // openFiles is shared by all the nodes of a process, as its limit of descriptors is.
 var openFiles = sync.OnceValue(func() *vfs.Cache { return vfs.NewCache(vfs.OS(), maxOpenLogFiles()) })
 
+// DataDirs returns the directories that a node with these settings keeps data in.
+func DataDirs(settings *config.Node) (paths []string) {
+	if settings.IsBroker {
+		paths = slices.Clone(settings.LogDirs)
+	}
+	isMetadataDir := func(path string) bool { return samePath(path, settings.MetadataLogDir) }
+	if settings.IsController && !slices.ContainsFunc(paths, isMetadataDir) {
+		paths = append(paths, settings.MetadataLogDir)
+	}
+	return paths
+}
+
 func (n *Node) openDirs() (err error) {
-	var paths []string
-	if n.config.IsBroker {
-		paths = slices.Clone(n.config.LogDirs)
-	}
-	isMetadataDir := func(path string) bool { return samePath(path, n.config.MetadataLogDir) }
-	if n.config.IsController && !slices.ContainsFunc(paths, isMetadataDir) {
-		paths = append(paths, n.config.MetadataLogDir)
-	}
 	n.dirs, err = logdirs.Open(logdirs.Options{
-		FS: n.options.FS, Paths: paths, NodeID: n.config.ID, Logger: n.logger, Metrics: n.metrics,
+		FS: n.options.FS, Paths: DataDirs(n.config), NodeID: n.config.ID, Logger: n.logger, Metrics: n.metrics,
 		SyncInterval: n.config.Resolve(nil, nil).Duration("log.flush.interval.ms"),
 		OpenFiles:    openFiles(),
 		ReserveBytes: n.config.Resolve(nil, nil).Int64("log.dir.reserve.bytes"),
@@ -155,6 +165,10 @@ func (n *Node) startController() (err error) {
 	if err != nil {
 		return err
 	}
+	publicID, err := logdirs.PublicID(n.options.FS, n.config.MetadataLogDir)
+	if err != nil {
+		return err
+	}
 	// The server exists before the controller, which may dial it at once; it takes connections only afterwards.
 	var service *api.Service
 	started := make(chan struct{})
@@ -162,7 +176,7 @@ func (n *Node) startController() (err error) {
 	defer close(started)
 	n.controller, err = cluster.StartController(cluster.ControllerOptions{
 		Node: n.config, Address: n.ControllerAddress(), Files: n.dirs.Files(),
-		Dir: dir, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
+		Dir: dir, PublicID: publicID, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
 		Dial: n.dial, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
 	})
 	if err != nil {
@@ -205,7 +219,21 @@ func (n *Node) becomeReady() {
 	if n.broker != nil {
 		n.broker.serve(n.listeners)
 	}
+	n.comparePublicID()
 	close(n.ready)
+}
+
+func (n *Node) comparePublicID() {
+	image := n.controller.Image
+	if n.broker != nil {
+		image = n.broker.member.Image
+	}
+	for _, path := range n.DataPaths() {
+		if id, _ := logdirs.PublicID(n.options.FS, path); id != "" && id != image().PublicClusterID() {
+			n.logger.Warn("a directory was formatted with another cluster id than clients see; the id of a cluster's first active controller counts",
+				"directory", path, "formatted", id, "cluster", image().PublicClusterID())
+		}
+	}
 }
 
 // Ready waits until the node has joined its cluster and serves requests.

@@ -88,6 +88,9 @@ func (n *node) applyChange(data []byte) error {
 	}
 	n.raft.ApplyConfChange(change)
 	members := slices.DeleteFunc(slices.Clone(n.members), m.is)
+	if change.GetType() == pb.ConfChangeRemoveNode {
+		n.lastRemoved = &m
+	}
 	if change.GetType() != pb.ConfChangeRemoveNode {
 		members = append(members, m)
 		n.heard[m.raftID()] = time.Now()
@@ -235,6 +238,25 @@ func (q *Quorum) RemoveVoter(ctx context.Context, nodeID int32, dirID protocol.U
 			done <- protocol.Errorf(kerr.InvalidRequest, "Without node %d, %d of %d voters would be running, which is no majority.", nodeID, inTouch, remaining)
 		default:
 			n.changeMembers(pb.ConfChangeRemoveNode, leaving, done)
+		}
+	})
+}
+
+// RemoveLearner forgets a controller that has no vote, sooner than its silence would. If it runs, it joins again.
+func (q *Quorum) RemoveLearner(ctx context.Context, nodeID int32) error {
+	return q.ask(ctx, func(n *node, done chan<- error) {
+		i := slices.IndexFunc(n.members, func(m Member) bool { return m.NodeID == nodeID })
+		switch {
+		case n.leading == 0:
+			done <- ErrNotLeader
+		case i < 0 && n.lastRemoved != nil && n.lastRemoved.NodeID == nodeID:
+			done <- nil // Kafka's tool removes a voter and then unregisters it; here the first step did both
+		case i < 0:
+			done <- protocol.Errorf(kerr.ControllerIDNotRegistered, "Controller %d is not registered.", nodeID)
+		case slices.ContainsFunc(n.members, func(m Member) bool { return m.NodeID == nodeID && m.Voter }):
+			done <- protocol.Errorf(kerr.InvalidRequest, "Controller %d is a voter. Remove it from the quorum first.", nodeID)
+		default:
+			n.changeMembers(pb.ConfChangeRemoveNode, n.members[i], done)
 		}
 	})
 }

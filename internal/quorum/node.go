@@ -39,11 +39,12 @@ type node struct {
 
 	leader, lastLeader uint64
 	// leading is the term in which the Machine was told to lead, or 0. Only then is anything proposed.
-	leading    uint64
-	proposals  []chan<- error // in log order
-	changing   chan<- error   // a change of members that is not yet applied
-	candidates []candidate
-	hurry      hurry
+	leading     uint64
+	proposals   []chan<- error // in log order
+	changing    chan<- error   // a change of members that is not yet applied
+	candidates  []candidate
+	lastRemoved *Member
+	hurry       hurry
 }
 
 // storage sends a follower the present state, rather than the last snapshot taken: Raft ignores a snapshot from

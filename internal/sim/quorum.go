@@ -26,7 +26,7 @@ func (w *world) startQuorum() {
 	w.quorum.options = controller.Options{Node: node, Random: rand.New(rand.NewPCG(w.Seed, 1))}
 	w.quorum.images = []*metadata.Image{metadata.Empty()}
 	w.electController()
-	w.commit(w.quorum.active.Found(w.quorum.image(), w.newID(), nil))
+	w.commit(w.quorum.active.Found(w.quorum.image(), w.newID(), "", nil))
 	w.tickController()
 }
 

@@ -26,6 +26,7 @@ var toolClasses = map[string]string{
 	"leader-election": "LeaderElectionCommand", "log-dirs": "LogDirsCommand", "transactions": "TransactionsCommand",
 	"broker-api-versions": "BrokerApiVersionsCommand", "dump-log": "DumpLogSegments",
 	"producer-perf-test": "ProducerPerformance", "consumer-perf-test": "ConsumerPerformance",
+	"metadata-quorum": "MetadataQuorumCommand", "features": "FeatureCommand", "cluster": "ClusterTool",
 }
 
 // toolbox runs a tool, and returns its standard output or why it failed.
@@ -76,6 +77,7 @@ func javaTools(t *testing.T) toolbox {
 }
 
 // user plays a script with one toolbox on one side. In a command, @ stands for a prefix of names that is the user's own.
+// It is given --bootstrap-server, unless it names $broker or $controller.
 type user struct {
 	*side
 	tools  toolbox
@@ -103,9 +105,9 @@ func (s *side) compareTools(java toolbox, script func(u *user)) []printed {
 }
 
 func (u *user) try(command string) (string, error) {
-	words := strings.Fields(strings.ReplaceAll(command, "@", u.prefix))
+	words := strings.Fields(strings.NewReplacer("@", u.prefix, "$broker", u.address(), "$controller", u.cluster.Node(1).ControllerAddress).Replace(command))
 	args, input := words[1:], u.input
-	if u.input = ""; words[0] != "dump-log" {
+	if u.input = ""; words[0] != "dump-log" && !strings.Contains(command, " $") {
 		args = append([]string{"--bootstrap-server", u.address()}, args...)
 	}
 	return u.tools(words[0], input, args)

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/logdirs"
+	"github.com/klamm-io/klamm/internal/node"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/vfs"
+)
+
+func storageCommand() *cobra.Command {
+	const ofKafka = "it prints a table of Apache Kafka's releases; see what a cluster supports with klamm features describe"
+	randomUUID := &cobra.Command{
+		Use: "random-uuid", Short: "Print a new cluster id", Example: "  klamm storage random-uuid", Args: cobra.NoArgs,
+		RunE: tool(func(s *session) error {
+			s.printf("%s\n", protocol.NewUUID())
+			return nil
+		}),
+	}
+	return toolWithCommands("storage", "Show a node's data directories, or choose a new cluster's id",
+		storageInfoCommand(), formatCommand(), randomUUID, refusedCommand("version-mapping", ofKafka), refusedCommand("feature-dependencies", ofKafka))
+}
+
+type dataDir struct {
+	path string
+	logdirs.Description
+}
+
+// onDataDirs gives a command the directories of the node that --config describes.
+func onDataDirs(command *cobra.Command, run func(*session, []dataDir) error) *cobra.Command {
+	file := command.Flags().StringP("config", "c", "", "the node's server.properties `file`")
+	command.Args, command.RunE = cobra.NoArgs, tool(func(s *session) error {
+		if err := s.require("config"); err != nil {
+			return err
+		}
+		settings, err := config.Load(config.Sources{File: *file, Environ: os.Environ()})
+		if err != nil {
+			return err
+		}
+		var dirs []dataDir
+		for _, path := range node.DataDirs(settings) {
+			described, err := logdirs.Describe(vfs.OS(), path, settings.ID)
+			if err != nil {
+				return err
+			}
+			dirs = append(dirs, dataDir{path, described})
+		}
+		return run(s, dirs)
+	})
+	return command
+}
+
+func storageInfoCommand() *cobra.Command {
+	command := onDataDirs(&cobra.Command{
+		Use: "info", Short: "Show whose the directories are; exit with 1 if one is neither formatted nor used", Example: "  klamm storage info -c server.properties",
+	}, storageInfo)
+	jsonFlag(command.Flags())
+	return command
+}
+
+// clusterID returns the id that clients were first shown, or "" for a directory that is new.
+func (d dataDir) clusterID() string {
+	if d.PublicID == "" && !d.ClusterID.IsZero() {
+		return d.ClusterID.String()
+	}
+	return d.PublicID
+}
+
+func storageInfo(s *session, dirs []dataDir) (err error) {
+	found, objects := []dataDir{}, []object{}
+	for _, d := range dirs {
+		if d.clusterID() == "" {
+			err = fmt.Errorf("%s is not formatted, and no node has used it; one can start on it all the same", d.path)
+			continue
+		}
+		found = append(found, d)
+		objects = append(objects, object{"path": d.path, "clusterId": d.clusterID(), "directoryId": d.ID.String(), "nodeId": d.NodeID})
+	}
+	if s.wantsJSON() {
+		return cmp.Or(s.printJSON(objects), err)
+	}
+	if len(found) == 0 {
+		return err
+	}
+	if len(found) == 1 {
+		s.printf("Found log directory:\n")
+	} else {
+		s.printf("Found log directories:\n")
+	}
+	for _, d := range found {
+		s.printf("  %s\n", d.path)
+	}
+	first, directory := found[0], ""
+	if !first.ID.IsZero() {
+		directory = "directory.id=" + first.ID.String() + ", "
+	}
+	s.printf("\nFound metadata: {cluster.id=%s, %snode.id=%d, version=1}\n\n", first.clusterID(), directory, first.NodeID)
+	return err
+}
+
+func formatCommand() *cobra.Command {
+	command := onDataDirs(&cobra.Command{
+		Use: "format", Short: "Choose the id that a new cluster shows its clients",
+		Long: `Choose the id that a new cluster shows its clients. A node starts without this step too.
+It removes nothing, and to repeat it with the same id is no error.`,
+		Example: "  klamm storage format -t $(klamm storage random-uuid) -c server.properties",
+	}, format)
+	flags := command.Flags()
+	flags.StringP("cluster-id", "t", "", "the cluster's `id`")
+	flags.BoolP("ignore-formatted", "g", false, "pass over the directories that have another id")
+	flags.BoolP("standalone", "s", false, "has no effect")
+	flags.BoolP("no-initial-controllers", "N", false, "has no effect")
+	flags.StringP("initial-controllers", "I", "", "has no effect")
+	flags.StringP("release-version", "r", "", "has no effect")
+	flags.StringArrayP("feature", "f", nil, "has no effect")
+	refuse(flags, "add-scram", "the node has no logins, so the user would not be asked for a password")
+	flags.Lookup("add-scram").Shorthand = "S"
+	return command
+}
+
+func format(s *session, dirs []dataDir) error {
+	id := s.stringFlag("cluster-id")
+	if id == "" || len(id) > 255 || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }) {
+		return fmt.Errorf("--cluster-id must be one word of up to 255 bytes, such as klamm storage random-uuid prints, not %.40q", id)
+	}
+	const voters = "the voters that found a cluster are those of controller.quorum.voters, or else of controller.quorum.bootstrap.servers"
+	const levels = "a new cluster has every feature at its highest level; change them with klamm features"
+	for _, idle := range [][2]string{
+		{"standalone", voters}, {"no-initial-controllers", voters}, {"initial-controllers", voters}, {"release-version", levels}, {"feature", levels},
+	} {
+		if s.has(idle[0]) {
+			s.noticef("--%s has no effect: %s", idle[0], idle[1])
+		}
+	}
+	var fresh []string
+	for _, d := range dirs {
+		switch has := d.clusterID(); {
+		case has == "":
+			fresh = append(fresh, d.path)
+		case has == id:
+		case s.has("ignore-formatted"):
+			s.noticef("%s keeps its cluster id, %s", d.path, has)
+		default:
+			return fmt.Errorf("%s is already formatted, for cluster %s; give --ignore-formatted to pass over it", d.path, has)
+		}
+	}
+	if len(fresh) == 0 {
+		s.printf("All of the log directories are already formatted.\n")
+	}
+	for _, path := range fresh {
+		if err := logdirs.Format(vfs.OS(), path, id); err != nil {
+			return err
+		}
+		s.printf("Formatting %s with cluster id %s.\n", path, id)
+	}
+	return nil
+}
