@@ -1,13 +1,22 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
+
+	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/node"
+	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 func TestAnEnsembleServesBrokersThatShareItsNumbers(t *testing.T) {
@@ -34,9 +43,40 @@ func TestAnEnsembleServesBrokersThatShareItsNumbers(t *testing.T) {
 	}
 
 	status := sh.try("kafka-metadata-quorum --bootstrap-server 127.0.0.1:9091 describe --status").printed
-	sh.run("zookeeper-server-stop.sh --node-id "+regexp.MustCompile(`LeaderId: +(\d)`).FindStringSubmatch(status)[1], ``)
+	leader := regexp.MustCompile(`LeaderId: +(\d)`).FindStringSubmatch(status)[1]
+	firewalled := joinByClientPorts(sh, leader)
+	sh.run("zookeeper-server-stop.sh --node-id "+leader, ``)
+	sh.run("kafka-topics.sh --bootstrap-server 127.0.0.1:9093 --create --replica-assignment 3 --topic firewalled", `Created`)
+	firewalled.Kill()
 	sh.run("kafka-topics.sh --bootstrap-server 127.0.0.1:9091 --create --replication-factor 1 --topic after", `Created`)
 	sh.run("kafka-server-stop.sh --process-role=broker", ``)
+}
+
+// joinByClientPorts starts broker 3 behind a firewall that drops what goes to the ensemble's own ports. It lists the leader last.
+func joinByClientPorts(sh *shell, leader string) *node.Node {
+	servers := slices.DeleteFunc([]string{"127.0.0.1:2181", "127.0.0.1:2182", "127.0.0.1:2183"}, func(s string) bool { return strings.HasSuffix(s, leader) })
+	settings, err := config.Load(config.Sources{File: filepath.Join(sh.dir, "b3.properties"), Settings: map[string]string{
+		"log.dirs": sh.t.TempDir(), "zookeeper.connect": sh.expand(strings.Join(servers, ",") + ",127.0.0.1:218" + leader + "/kafka"),
+	}})
+	if err != nil {
+		sh.t.Fatal(err)
+	}
+	dropped := strings.Fields(sh.expand("127.0.0.1:2881 127.0.0.1:2882 127.0.0.1:2883"))
+	n, err := node.Start(node.Options{Config: settings, Logger: slog.New(slog.DiscardHandler), Dial: func(ctx context.Context, address string) (net.Conn, error) {
+		if slices.Contains(dropped, address) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return wire.DialTCP(ctx, address)
+	}})
+	if err == nil {
+		sh.t.Cleanup(n.Kill)
+		err = n.Ready(rig.Context(sh.t))
+	}
+	if err != nil {
+		sh.t.Fatal(err)
+	}
+	return n
 }
 
 func TestABrokerStopsWhenARealZooKeeperAnswers(t *testing.T) {

@@ -198,10 +198,11 @@ func (l *loader) advertise() error {
 			return l.errorf(key, "no client can connect to %s; give a host name or an address", listener.Host)
 		}
 	}
-	for _, listener := range l.node.Listeners {
+	first := slices.IndexFunc(l.node.Listeners, func(l Listener) bool { return l.Controller })
+	for at, listener := range l.node.Listeners {
 		if i := indexOf(stated, listener.Name); i >= 0 {
 			listener.Host, listener.Port = stated[i].Host, stated[i].Port
-		} else if address := l.ownVoterAddress(); listener.Controller && address != "" {
+		} else if address := l.ownVoterAddress(); at == first && address != "" {
 			listener.Host, listener.Port, _ = splitAddress(address)
 		}
 		if listener.Host == "" || isWildcard(listener.Host) {

@@ -215,16 +215,16 @@ func (z *zooKeeperLoader) clientPort() error {
 // zooKeeperConnect makes a broker of a node with zookeeper.connect, whose controllers are at those addresses.
 func (l *loader) zooKeeperConnect() error {
 	const key = "zookeeper.connect"
-	text := l.values.String(key)
+	text := strings.TrimSpace(l.given[key].text)
 	if text == "" {
 		return nil
 	}
 	for _, other := range []string{"process.roles", "controller.quorum.voters", "controller.quorum.bootstrap.servers"} {
-		if len(l.values.List(other)) > 0 && l.values.IsSet(other) {
+		if strings.TrimSpace(l.given[other].text) != "" {
 			return l.errorf(key, "does not go with %s; remove one of them", other)
 		}
 	}
-	if !l.values.IsSet("node.id") && l.values.Int64("broker.id") < 0 {
+	if id := cmp.Or(l.given["node.id"].text, l.given["broker.id"].text); id == "" || id == "-1" {
 		return l.errorf(key, "a broker needs a broker.id, since none is generated")
 	}
 	servers, chroot, _ := strings.Cut(text, "/")
@@ -244,7 +244,6 @@ func (l *loader) zooKeeperConnect() error {
 		return l.errorf(key, "%q names no server", text)
 	}
 	l.node.Chroot = path.Clean("/" + chroot)
-	var err error
-	l.node.static["process.roles"], err = brokerTable.byName["process.roles"].accept("broker")
-	return err
+	l.given["process.roles"] = given{"broker", l.given[key].origin}
+	return nil
 }

@@ -22,7 +22,7 @@ func quorumTools(u *user) {
 		u.run("cluster cluster-id "+via, uuids)
 		u.runUnordered("cluster list-endpoints "+via, `\d{4,}`)
 		// Kafka's tool has no name for Klamm's level of metadata.version.
-		u.run("features "+via+" describe --node-id 2", `UNKNOWN `)
+		u.run("features "+via+" describe --node-id 2", `UNKNOWN |Epoch: \d+`)
 		u.run("features " + via + " downgrade --feature transaction.version=1 --dry-run")
 	}
 	u.run("metadata-quorum describe --replication --human-readable", `\t[\w-]{22}`, numbers)
