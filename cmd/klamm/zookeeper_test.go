@@ -36,7 +36,9 @@ func TestAnEnsembleServesBrokersThatShareItsNumbers(t *testing.T) {
 	for _, port := range []string{"2181", "2182", "2183"} {
 		sh.await("kafka-topics.sh --zookeeper 127.0.0.1:"+port+"/kafka --create --replication-factor 2 --topic t"+port, `Created`)
 		sh.run("kafka-metadata-quorum --bootstrap-controller 127.0.0.1:"+port+" describe --replication", `(?s)Leader.*Follower.*Follower.*Observer.*Observer`)
+		sh.run("kafka-configs --bootstrap-controller 127.0.0.1:2181 --describe --all --broker "+port[3:], `node.id=`+port[3:])
 	}
+	sh.fails("kafka-configs --bootstrap-controller 127.0.0.1:2181 --describe --entity-type topics", `a controller lists no topics`)
 	sh.fails("kafka-topics.sh --bootstrap-server 127.0.0.1:9091 --delete --topic t2181", `delete.topic.enable is false`)
 	if err := sh.check("kafka-server-start.sh b3.properties --override zookeeper.connect=127.0.0.1:2181/other", 1, `has the path /other, and that of broker 1 had /kafka`); err != nil {
 		t.Error(err)

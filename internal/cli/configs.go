@@ -148,7 +148,11 @@ func alterResource(s *session, c *client.Client, e entity, set map[string]string
 
 // resourceNames returns the resources that an entity stands for. The default of the brokers has the empty name.
 func resourceNames(s *session, c *client.Client, e entity) (names []string, err error) {
+	id, notNumber := strconv.ParseInt(e.name, 10, 32)
+	isNode := notNumber == nil && (e.resource == kmsg.ConfigResourceTypeBroker || e.resource == kmsg.ConfigResourceTypeBrokerLogger)
 	switch {
+	case isNode && c.ToControllers() && s.has("describe"): // a node describes only itself
+		return []string{e.name}, c.TurnTo(s.ctx, int32(id))
 	case !e.all && (e.name == "" || s.has("bootstrap-controller")):
 		return []string{e.name}, nil
 	case e.resource == kmsg.ConfigResourceTypeTopic:

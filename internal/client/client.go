@@ -90,6 +90,9 @@ func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, 
 	if err := c.Require(kmsg.Key(req.Key())); err != nil {
 		return nil, err
 	}
+	if c.ToControllers() && req.Key() == kmsg.Metadata.Int16() {
+		return nil, errors.New("a controller lists no topics or brokers; name one, or give --bootstrap-server")
+	}
 	if c.controller != nil {
 		return c.controller.Request(ctx, req)
 	}

@@ -54,7 +54,12 @@ func Load(sources Sources) (*Node, error) {
 	if sources.File == "" && !slices.ContainsFunc([]string{"listeners", "host.name"}, isGiven) {
 		all["host.name"] = given{text: "localhost"}
 	}
-	return load(all)
+	isEmpty := sources.File != "" && len(all) == 0
+	node, err := load(all)
+	if err == nil && isEmpty {
+		node.Warnings = append(node.Warnings, sources.File+": holds no settings, so this node is a cluster of one, with its data in "+node.LogDirs[0])
+	}
+	return node, err
 }
 
 func load(all map[string]given) (*Node, error) {

@@ -51,6 +51,12 @@ func TestAFileWithoutListenersMeansEveryInterface(t *testing.T) {
 	}
 }
 
+func TestAnEmptyFileGetsAWarning(t *testing.T) {
+	if got := mustLoad(t, "").Warnings; len(got) != 1 || !strings.Contains(got[0], "server.properties: holds no settings") {
+		t.Errorf("got %q", got)
+	}
+}
+
 // stockTuning has the keys that Kafka's own files have set since version 2.3.
 const stockTuning = ` num.network.threads=3 num.io.threads=8 socket.send.buffer.bytes=102400
 	socket.receive.buffer.bytes=102400 socket.request.max.bytes=104857600 log.dirs=/tmp/logs num.partitions=1

@@ -30,7 +30,7 @@ func TestTools(t *testing.T) {
 		{"deletion", single, kmsg.DeleteRecords, `^$`, deletionTools},
 		{"quotas", single, kmsg.AlterClientQuotas, `^$`, quotaTools},
 		{"moves", triple, kmsg.AlterPartitionAssignments, `^$`, moveTools},
-		{"quorum", triple, kmsg.DescribeQuorum, `features .*describe|api-versions|--all`, quorumTools},
+		{"quorum", triple, kmsg.DescribeQuorum, `features .*describe|api-versions`, quorumTools},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if p := c.pair.start(t); p.shared[c.needs] == nil { // the tools must still work on Kafka
