@@ -33,8 +33,12 @@ linters:
         # layers below it, which may not import it.
         below-cli:
           list-mode: lax
-          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{mirrormaker,node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/cli$, desc: imports point down}]
+        below-mirrormaker:
+          list-mode: lax
+          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          deny: [{pkg: github.com/klamm-io/klamm/internal/mirrormaker$, desc: imports point down}]
         below-node:
           list-mode: lax
           files: ["**/internal/{api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]

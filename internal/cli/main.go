@@ -26,6 +26,7 @@ func kafkaTools() []*cobra.Command {
 		clusterCommand(), metadataQuorumCommand(), featuresCommand(), storageCommand(),
 		kafkaServer.startCommand("Run a node from a server.properties", "server.properties"), kafkaServer.stopCommand(),
 		zooKeeperServer.startCommand("Run a controller from a zookeeper.properties", "zookeeper.properties"), zooKeeperServer.stopCommand(),
+		mirrorMakerCommand(),
 	}
 }
 
