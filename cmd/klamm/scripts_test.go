@@ -11,8 +11,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/klammtest"
 )
 
 // shell is a user with a directory and a home of their own, and Kafka's script names on the path. In a command or a
@@ -188,6 +191,20 @@ func TestTheTourOfKafka2WorksLineForLine(t *testing.T) {
 			sh.run(groups+"--list", `\Afirstconsumer\n\z`)
 			sh.run(groups+"--describe --group firstconsumer", `firstconsumer +first_topic +\d +[1-9]`)
 			sh.run(groups+"--group firstconsumer --reset-offsets --to-earliest --topic first_topic --execute", `first_topic +2 +0`)
+			other := klammtest.NewCluster(t, 1)
+			sh.write("consumer.properties", "bootstrap.servers=localhost:9092")
+			sh.write("producer.properties", "bootstrap.servers="+other.Addr(1))
+			mirror := sh.command(typed("kafka-mirror-maker --consumer.config ./consumer.properties --producer.config ./producer.properties --new.consumer --num.streams=2 --whitelist *"))
+			if err := mirror.Start(); err != nil {
+				t.Fatal(err)
+			}
+			defer mirror.Process.Kill() //nolint:errcheck // it has ended, unless the test has failed
+			if err := rig.NewClient(t, other.Addrs(), kgo.ConsumeTopics("first_topic")).PollFetches(rig.Context(t)).Err(); err != nil {
+				t.Fatalf("nothing is mirrored: %v", err)
+			}
+			if _ = mirror.Process.Signal(os.Interrupt); mirror.Wait() != nil {
+				t.Errorf("after Ctrl-C: %v", mirror.ProcessState)
+			}
 			sh.run(topics+"--topic first_topic --delete", ``)
 			sh.run(topics+"--list", `\A__consumer_offsets\n\z`)
 			stopKafka()
