@@ -3,10 +3,9 @@ package ecosystem
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,33 +19,51 @@ var franzGoSkips = []string{
 	"broker still takes produce v2", // Kafka 4.4 advertises Produce from version 0 too
 }
 
-func TestFranzGoPassesItsOwnTests(t *testing.T) {
-	klamm := startKlamm(t)
-	cmd := exec.Command("go", "test", "-json", "-count", "1", "-timeout", "8m", "-skip", "Share", "github.com/twmb/franz-go/pkg/kgo")
-	cmd.Env = append(os.Environ(), "KGO_SEEDS="+klamm.bootstrap(), "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000")
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	rig.DieWithParent(cmd)
-	events, runErr := cmd.Output()
+// franzGoRace stops reading when it has records of two topics. It subscribes to __consumer_offsets besides its two, so
+// it fails whenever that topic's records arrive before one of theirs, on Kafka 4.4 too. It cannot pass without reading both.
+const franzGoRace, franzGoRaceAttempts = "Test848RegexBrokerResolves", 20
 
-	printed, outcomes := map[string][]byte{}, map[string]string{} // by test; "" is the package
-	for decoder := json.NewDecoder(bytes.NewReader(events)); ; {
+// franzGoRun is the result of one go test, by test. The name "" is the package.
+type franzGoRun struct{ outcomes, printed map[string]string }
+
+func runFranzGo(c cluster, selection ...string) franzGoRun {
+	c.t.Helper()
+	cmd := exec.Command("go", slices.Concat([]string{"test", "-json", "-count", "1", "-timeout", "8m"}, selection, []string{"github.com/twmb/franz-go/pkg/kgo"})...)
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+c.bootstrap(), "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000")
+	cmd.Stderr = c.t.Output()
+	rig.DieWithParent(cmd)
+	events, _ := cmd.Output() // a failure shows in the outcomes
+
+	run := franzGoRun{map[string]string{}, map[string]string{}}
+	for decoder := json.NewDecoder(bytes.NewReader(events)); decoder.More(); {
 		var event struct{ Action, Test, Output string }
-		err := decoder.Decode(&event)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		must(t, err)
-		printed[event.Test] = append(printed[event.Test], event.Output...)
+		must(c.t, decoder.Decode(&event))
+		run.printed[event.Test] += event.Output
 		switch event.Action {
 		case "run", "pass", "skip", "fail":
-			outcomes[event.Test] = event.Action
+			run.outcomes[event.Test] = event.Action
 		}
+	}
+	return run
+}
+
+func TestFranzGoPassesItsOwnTests(t *testing.T) {
+	klamm := startKlamm(t)
+	run := runFranzGo(klamm, "-skip", "Share")
+	outcomes, printed := run.outcomes, run.printed
+	for range franzGoRaceAttempts {
+		if outcomes[franzGoRace] != "fail" || !strings.Contains(printed[franzGoRace], "did not consume from") {
+			break
+		}
+		t.Logf("%s lost its race, and runs again", franzGoRace)
+		again := runFranzGo(klamm, "-run", franzGoRace)
+		outcomes[franzGoRace], printed[franzGoRace] = again.outcomes[franzGoRace], again.printed[franzGoRace]
+		outcomes[""] = again.outcomes[""] // any other test that failed, or never ended, is found below
 	}
 
 	tests, subtests := 0, 0
 	for name, outcome := range outcomes {
-		output := string(printed[name])
+		output := printed[name]
 		switch {
 		case name == "":
 		case strings.Contains(output, "skipping validation"):
@@ -62,8 +79,8 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 		}
 	}
 	t.Logf("%d tests and %d subtests passed", tests, subtests)
-	if runErr != nil {
-		t.Fatalf("%v\n%s\n%s", runErr, lastLines(string(printed[""])), &stderr)
+	if outcomes[""] != "pass" {
+		t.Fatalf("the package did not pass:\n%s", lastLines(printed[""]))
 	}
 	for _, name := range []string{"TestGroupETL", "TestTxnEtl"} {
 		if outcomes[name] != "pass" {
