@@ -23,34 +23,34 @@ func (t *term) forwarded(ctx context.Context, f forwarded) ([]byte, error) {
 	if err := req.ReadFrom(f.Body); err != nil {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "The forwarded %s request is malformed.", kmsg.NameForKey(f.Key))
 	}
-	resp, err := t.administer(ctx, req)
+	resp, err := t.administer(ctx, f.ID, req)
 	if err != nil {
 		return nil, err
 	}
 	return resp.AppendTo(nil), nil
 }
 
-// administer answers one of Kafka's requests for the controller.
-func (t *term) administer(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+// administer answers one of Kafka's requests for the controller. The id is zero unless a broker forwarded it.
+func (t *term) administer(ctx context.Context, id protocol.UUID, req kmsg.Request) (kmsg.Response, error) {
 	switch req := req.(type) {
 	case *kmsg.CreateTopicsRequest:
-		return change(ctx, t, req, (*controller.Controller).CreateTopics)
+		return change(ctx, t, id, req, (*controller.Controller).CreateTopics)
 	case *kmsg.DeleteTopicsRequest:
-		return change(ctx, t, req, (*controller.Controller).DeleteTopics)
+		return change(ctx, t, id, req, (*controller.Controller).DeleteTopics)
 	case *kmsg.CreatePartitionsRequest:
-		return change(ctx, t, req, (*controller.Controller).CreatePartitions)
+		return change(ctx, t, id, req, (*controller.Controller).CreatePartitions)
 	case *kmsg.AlterConfigsRequest:
-		return change(ctx, t, req, (*controller.Controller).AlterConfigs)
+		return change(ctx, t, id, req, (*controller.Controller).AlterConfigs)
 	case *kmsg.IncrementalAlterConfigsRequest:
-		return change(ctx, t, req, (*controller.Controller).IncrementalAlterConfigs)
+		return change(ctx, t, id, req, (*controller.Controller).IncrementalAlterConfigs)
 	case *kmsg.ElectLeadersRequest:
-		return change(ctx, t, req, (*controller.Controller).ElectLeaders)
+		return change(ctx, t, id, req, (*controller.Controller).ElectLeaders)
 	case *kmsg.AlterPartitionAssignmentsRequest:
-		return change(ctx, t, req, (*controller.Controller).AlterReassignments)
+		return change(ctx, t, id, req, (*controller.Controller).AlterReassignments)
 	case *kmsg.UnregisterBrokerRequest:
-		return change(ctx, t, req, (*controller.Controller).UnregisterBroker)
+		return change(ctx, t, id, req, (*controller.Controller).UnregisterBroker)
 	case *kmsg.UpdateFeaturesRequest:
-		return t.updateFeatures(ctx, req)
+		return t.updateFeatures(ctx, id, req)
 	case *kmsg.ListPartitionReassignmentsRequest:
 		return controller.ListReassignments(t.c.Image(), req), nil
 	case *kmsg.AlterPartitionRequest:
@@ -69,11 +69,15 @@ func (t *term) administer(ctx context.Context, req kmsg.Request) (kmsg.Response,
 }
 
 // change replies once the brokers have applied the decision, so that its effect shows through any of them.
-func change[Q any, R kmsg.Response](ctx context.Context, t *term, req Q,
+func change[Q kmsg.Request, R kmsg.Response](ctx context.Context, t *term, id protocol.UUID, req Q,
 	decide func(*controller.Controller, *metadata.Image, Q) (controller.Decision, R),
 ) (kmsg.Response, error) {
-	resp, err := submit(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, R) {
-		return decide(core, image, req)
+	resp, err := submit(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, kmsg.Response) {
+		if first := req.ResponseKind(); t.recall(id, first) {
+			return controller.Decision{Image: image}, first
+		}
+		decision, resp := decide(core, image, req)
+		return t.withReceipt(decision, id, resp), resp
 	})
 	if err != nil {
 		return nil, err
@@ -88,13 +92,13 @@ func (t *term) alterPartition(ctx context.Context, req *kmsg.AlterPartitionReque
 	})
 }
 
-func (t *term) updateFeatures(ctx context.Context, req *kmsg.UpdateFeaturesRequest) (kmsg.Response, error) {
+func (t *term) updateFeatures(ctx context.Context, id protocol.UUID, req *kmsg.UpdateFeaturesRequest) (kmsg.Response, error) {
 	var peers []controller.Peer
 	features := t.c.quorum.Features(ctx)
-	for _, id := range slices.Sorted(maps.Keys(features)) {
-		peers = append(peers, controller.Peer{ID: id, Features: features[id]})
+	for _, node := range slices.Sorted(maps.Keys(features)) {
+		peers = append(peers, controller.Peer{ID: node, Features: features[node]})
 	}
-	return change(ctx, t, req, func(core *controller.Controller, image *metadata.Image, req *kmsg.UpdateFeaturesRequest) (controller.Decision, kmsg.Response) {
+	return change(ctx, t, id, req, func(core *controller.Controller, image *metadata.Image, req *kmsg.UpdateFeaturesRequest) (controller.Decision, kmsg.Response) {
 		return core.UpdateFeatures(image, req, peers)
 	})
 }

@@ -24,7 +24,8 @@ func ask[R, Q any](ctx context.Context, m *Member, key int16, body Q) (R, error)
 }
 
 // Forward has the active controller answer a request, and tries until ctx ends; the error is then
-// REQUEST_TIMED_OUT. A request whose reply was lost is sent again. The reply has the request's version.
+// REQUEST_TIMED_OUT. A request whose reply was lost is sent again, and gets that reply (see receipts). The reply
+// has the request's version.
 func (m *Member) Forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	if private, ok := req.(*wire.Private); ok && private.APIKey == BackupKey && private.Version == 0 {
 		var resp reply[[]byte]
@@ -34,7 +35,7 @@ func (m *Member) Forward(ctx context.Context, req kmsg.Request) (kmsg.Response, 
 		}
 		return quorum.Reply(private, resp), nil
 	}
-	body, err := ask[[]byte](ctx, m, forwardKey, forwarded{Key: req.Key(), Version: req.GetVersion(), Body: req.AppendTo(nil)})
+	body, err := ask[[]byte](ctx, m, forwardKey, forwarded{Key: req.Key(), Version: req.GetVersion(), Body: req.AppendTo(nil), ID: protocol.NewUUID()})
 	if err != nil {
 		return nil, err
 	}

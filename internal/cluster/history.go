@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"slices"
 	"sort"
 	"sync"
@@ -25,6 +26,7 @@ type history struct {
 	base      uint64
 	entries   []entry
 	sizeBytes int
+	receipts  receipts
 }
 
 func newHistory() *history {
@@ -34,7 +36,11 @@ func newHistory() *history {
 }
 
 func (h *history) Apply(index uint64, data []byte) error {
-	image, err := h.image.Load().Replay(index, data)
+	records, err := metadata.Decode(data)
+	if err != nil {
+		return fmt.Errorf("entry %d: %w", index, err)
+	}
+	image, err := h.image.Load().Apply(index, records)
 	if err != nil {
 		return err
 	}
@@ -42,6 +48,11 @@ func (h *history) Apply(index uint64, data []byte) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.image.Store(image)
+	for _, r := range records {
+		if r.Receipt != nil {
+			h.receipts.add(r.Receipt)
+		}
+	}
 	h.entries, h.sizeBytes = append(h.entries, entry{index, data}), h.sizeBytes+len(data)
 	for len(h.entries) > historyEntries || h.sizeBytes > historyBytes && len(h.entries) > 1 {
 		h.base, h.sizeBytes = h.entries[0].Index, h.sizeBytes-len(h.entries[0].Data)

@@ -109,6 +109,8 @@ type forwarded struct {
 	Key     int16  `cbor:"1,keyasint"`
 	Version int16  `cbor:"2,keyasint"`
 	Body    []byte `cbor:"3,keyasint"`
+	// ID is the same in every attempt.
+	ID protocol.UUID `cbor:"4,keyasint"`
 }
 
 type nothing struct{}

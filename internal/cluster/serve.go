@@ -30,7 +30,7 @@ func (c *Controller) Serve(conn *wire.Conn, req kmsg.Request) (kmsg.Response, er
 	if !ok {
 		var resp kmsg.Response
 		_, err := c.inTerm(conn, func(ctx context.Context, t *term) (err error) {
-			resp, err = t.administer(ctx, req)
+			resp, err = t.administer(ctx, protocol.UUID{}, req)
 			return err
 		})
 		return resp, err

@@ -36,6 +36,9 @@ type term struct {
 	probes  sync.WaitGroup
 	applied signal // a broker has applied more, or the image has changed
 
+	// pending holds the receipts of the entry that is being decided. Only the deciding goroutine uses it.
+	pending receipts
+
 	// mu is never held while waiting for the log, so heartbeats do not queue behind a disk.
 	mu      sync.Mutex
 	core    *controller.Controller
@@ -134,7 +137,7 @@ func (t *term) end() {
 
 // decideAll makes the decisions that are waiting, and then those that time and heartbeats call for.
 func (t *term) decideAll(next *job) (all controller.Decision, jobs []*job) {
-	all.Image = t.c.Image()
+	all.Image, t.pending = t.c.Image(), receipts{}
 	if t.ctx.Err() != nil {
 		return all, nil // the image may hold a later controller's decisions, which core knows nothing of
 	}

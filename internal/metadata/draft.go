@@ -64,7 +64,7 @@ func (d *Draft) Add(r Record) error {
 		return d.removeTopic(*r.RemoveTopic)
 	case r.Partition != nil:
 		return d.setPartition(r.Partition)
-	default:
+	case r.Receipt == nil:
 		return errors.New("the record is empty")
 	}
 	return nil

@@ -22,6 +22,13 @@ type Record struct {
 	RemoveTopic  *protocol.UUID   `cbor:"7,keyasint,omitempty"`
 	Partition    *PartitionRecord `cbor:"8,keyasint,omitempty"`
 	GroupConfig  *GroupConfig     `cbor:"9,keyasint,omitempty"`
+	Receipt      *Receipt         `cbor:"10,keyasint,omitempty"` // leaves the image as it is
+}
+
+// Receipt is committed with the records of a forwarded request, so that any controller can answer its repeat.
+type Receipt struct {
+	RequestID protocol.UUID `cbor:"1,keyasint"`
+	Reply     []byte        `cbor:"2,keyasint"`
 }
 
 // Features holds the level of every finalized feature.
