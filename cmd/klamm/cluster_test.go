@@ -7,7 +7,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/rig"
@@ -68,12 +71,40 @@ func TestRebalanceAndDecommissionUnderLoad(t *testing.T) {
 	expect(t, via, 1, "there is no broker 9", "decommission", "9")
 	expect(t, via, 0, "broker 4 is empty and unregistered", "decommission", "4")
 	expect(t, via, 0, "broker 3 is empty and unregistered", "decommission", "3")
-	c.Node(3).Wait()
+	if c.Node(3).Wait(); strings.Contains(c.Node(3).Output(), "No active controller") {
+		t.Errorf("an unregistered broker blames the quorum: %s", c.Node(3).Output())
+	}
 	expect(t, via, 1, "no other running broker is without one", "decommission", "2")
 	awaitStatus(t, via, 0, "2 of 2 up.*Healthy")
 	load.AwaitProgress()
 	load.Verify()
 	expectIdenticalReplicas(t, c, via)
+}
+
+func TestAPlanTakesOverMovesUnderWayAndRemovesTheirThrottle(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, append(rig.Combined(1, nil), rig.NodeSpec{Roles: "broker"}, rig.NodeSpec{Roles: "broker"}))
+	start(t, c)
+	via := c.Node(1)
+	output := func(args ...string) string {
+		out, err := klamm(append(args, "--bootstrap-server", via.Address)...).CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v: %v: %s", args, err, out)
+		}
+		return string(out)
+	}
+	rig.Dial(t, via.Address).Create(rig.Topic{Name: "t", Replicas: [][]int32{{1}, {1}}})
+	c.Node(3).Terminate() // so the move to it never ends
+	output("configs", "--alter", "--entity-type", "topics", "--entity-name", "t", "--add-config", "leader.replication.throttled.replicas=0:1")
+	output("configs", "--alter", "--entity-type", "brokers", "--entity-name", "1", "--add-config", "leader.replication.throttled.rate=1000000")
+	req := &kmsg.AlterPartitionAssignmentsRequest{Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: []int32{3}}}},
+	}}
+	rig.ExpectCode(t, rig.Ask[*kmsg.AlterPartitionAssignmentsResponse](rig.Dial(t, via.Address), req).Topics[0].Partitions[0].ErrorCode, nil)
+	expect(t, via, 0, `t +0 +1 +2 .*broker 3 is empty and unregistered`, "decommission", "3")
+	if left := output("configs", "--describe", "--entity-type", "topics") + output("configs", "--describe", "--entity-type", "brokers"); strings.Contains(left, "throttled") {
+		t.Fatalf("a throttle is left: %s", left)
+	}
 }
 
 func TestStatusSaysWhyAPartitionTakesNoWrites(t *testing.T) {
@@ -84,8 +115,18 @@ func TestStatusSaysWhyAPartitionTakesNoWrites(t *testing.T) {
 	conn.Create(rig.Topic{Name: "alone", Replicas: [][]int32{{2}}})
 	conn.Create(rig.Topic{Name: "strict", Replicas: [][]int32{{1, 2}}, Config: map[string]string{"min.insync.replicas": "2"}})
 	c.Node(2).Terminate()
-	awaitStatus(t, c.Node(1), 1, "alone, partition 0: no leader, since broker 2 is down. The latest records may be only on broker 2.*"+
+	awaitStatus(t, c.Node(1), 1, "alone, partition 0: no leader, since broker 2 is down, and there is no other replica.*"+
 		"strict, partition 0: fewer replicas in sync than min.insync.replicas")
+}
+
+func TestStatusNamesABrokerThatHangs(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, append(rig.Combined(1, map[string]string{"broker.session.timeout.ms": "600000"}), rig.NodeSpec{Roles: "broker"}))
+	start(t, c)
+	if err := c.Node(2).Pause(); err != nil {
+		t.Skip("processes cannot be frozen here")
+	}
+	expect(t, c.Node(1), 1, "1 is active.*Broker 2 does not answer", "status")
 }
 
 func TestAClusterIsRecoveredAfterItsMajorityIsGone(t *testing.T) {

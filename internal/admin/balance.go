@@ -33,10 +33,16 @@ type holder struct {
 type placed struct {
 	protocol.TopicPartition
 	was, replicas []int32
+	isMoving      bool
 	sizeBytes     int64
 }
 
-// NewLayout takes the brokers that may have replicas, with their racks, and the partitions' sizes.
+func without(ids, unwanted []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(unwanted, id) })
+}
+
+// NewLayout takes the brokers that may have replicas, with their racks, and the partitions' sizes. A partition
+// that is moving counts as being where it is bound for.
 func NewLayout(topics Topics, racks map[int32]string, sizes map[protocol.TopicPartition]int64) *Layout {
 	l := &Layout{brokers: map[int32]*holder{}}
 	for id, rack := range racks {
@@ -44,7 +50,10 @@ func NewLayout(topics Topics, racks map[int32]string, sizes map[protocol.TopicPa
 	}
 	for _, tp := range topics.Partitions() {
 		described, _ := topics.FindPartition(tp)
-		p := &placed{TopicPartition: tp, was: described.Replicas, replicas: slices.Clone(described.Replicas), sizeBytes: sizes[tp]}
+		p := &placed{
+			TopicPartition: tp, was: without(described.Replicas, described.Adding), replicas: without(described.Replicas, described.Removing),
+			isMoving: len(described.Adding)+len(described.Removing) > 0, sizeBytes: sizes[tp],
+		}
 		for _, id := range p.replicas {
 			l.brokers[id].count(p, 1)
 		}
@@ -103,15 +112,18 @@ func (s Step) name() protocol.TopicPartition {
 	return protocol.TopicPartition{Topic: s.Topic, Partition: s.Partition}
 }
 
-// Steps returns what has changed since NewLayout.
+// Steps returns the moves under way, and then what else has changed since NewLayout.
 func (l *Layout) Steps() []Step {
-	steps := []Step{}
+	underWay, others := []Step{}, []Step{}
 	for _, p := range l.partitions {
-		if added := slices.DeleteFunc(slices.Clone(p.replicas), func(id int32) bool { return slices.Contains(p.was, id) }); !slices.Equal(p.was, p.replicas) {
-			steps = append(steps, Step{Topic: p.Topic, Partition: p.Partition, From: p.was, To: p.replicas, CopyBytes: int64(len(added)) * p.sizeBytes})
+		step := Step{Topic: p.Topic, Partition: p.Partition, From: p.was, To: p.replicas, CopyBytes: int64(len(without(p.replicas, p.was))) * p.sizeBytes}
+		if p.isMoving {
+			underWay = append(underWay, step)
+		} else if !slices.Equal(p.was, p.replicas) {
+			others = append(others, step)
 		}
 	}
-	return steps
+	return append(underWay, others...)
 }
 
 // neighbours counts the replicas of p, other than the one on a broker, that are in a rack.

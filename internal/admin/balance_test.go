@@ -82,3 +82,14 @@ func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
 		t.Error("three replicas fit on two brokers")
 	}
 }
+
+func TestAPlanBuildsOnTheMovesUnderWayAndListsThemFirst(t *testing.T) {
+	l := NewLayout(Topics{{Name: "t", Partitions: []Partition{
+		{Partition: 0, Replicas: []int32{1}}, {Partition: 1, Replicas: []int32{1}},
+		{Partition: 2, Replicas: []int32{2, 1}, Adding: []int32{2}, Removing: []int32{1}},
+	}}}, map[int32]string{1: "", 2: "", 3: ""}, nil)
+	l.Balance()
+	if got := fmt.Sprint(l.Steps()); got != "[{t 2 [1] [2] 0} {t 0 [1] [3] 0}]" {
+		t.Fatalf("the steps are %s", got)
+	}
+}

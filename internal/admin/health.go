@@ -37,14 +37,16 @@ const (
 // CheckHealth asks the brokers and the quorum.
 func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	h = &Health{Controller: -1, Voters: []int32{}, Problems: []string{}, Notes: []string{}, offlineDirs: map[int32]bool{}}
-	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, c); err != nil {
+	// Not just any broker will do: one that hangs, or waits for a quorum, still takes connections.
+	answering := c.Through(c.Seed)
+	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, answering); err != nil {
 		return nil, err
 	}
-	h.checkQuorum(ctx, c)
+	h.checkQuorum(ctx, answering)
 	for _, b := range h.Brokers {
 		h.checkBroker(ctx, c, b)
 	}
-	return h, h.checkPartitions(ctx, c)
+	return h, h.checkPartitions(ctx, answering)
 }
 
 func (h *Health) problemf(format string, args ...any) {
@@ -121,7 +123,7 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		var troubles []string
 		byTrouble, moving := map[string][]int32{}, 0
 		for _, p := range t.Partitions {
-			if trouble := h.trouble(p, settings[t.Name]); trouble != "" {
+			if trouble := h.trouble(t.Name, p, settings[t.Name]); trouble != "" {
 				if byTrouble[trouble] = append(byTrouble[trouble], p.Partition); len(byTrouble[trouble]) == 1 {
 					troubles = append(troubles, trouble)
 				}
@@ -140,16 +142,21 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 }
 
 // trouble says what ails a partition and why, or nothing.
-func (h *Health) trouble(p Partition, settings []Setting) string {
+func (h *Health) trouble(topic string, p Partition, settings []Setting) string {
 	var causes []string
-	racks := map[string]bool{}
+	racks, racksInSync := map[string]bool{}, map[string]bool{}
 	for _, id := range slices.Sorted(slices.Values(p.Replicas)) {
 		i := slices.IndexFunc(h.Brokers, func(b Broker) bool { return b.ID == id })
+		if i >= 0 && !slices.Contains(p.Adding, id) {
+			racks[h.Brokers[i].Rack] = true
+		}
 		switch {
-		case i < 0 || h.Brokers[i].Fenced:
+		case i < 0:
+			causes = append(causes, fmt.Sprintf("broker %d is not registered", id))
+		case h.Brokers[i].Fenced:
 			causes = append(causes, fmt.Sprintf("broker %d is down", id))
 		case slices.Contains(p.ISR, id):
-			racks[h.Brokers[i].Rack] = true
+			racksInSync[h.Brokers[i].Rack] = true
 		case h.offlineDirs[id]:
 			causes = append(causes, fmt.Sprintf("broker %d has a failed directory", id))
 		case p.Leader >= 0 && !slices.Contains(p.Adding, id):
@@ -157,19 +164,21 @@ func (h *Health) trouble(p Partition, settings []Setting) string {
 		}
 	}
 	because := strings.Join(causes, " and ")
+	unclean := fmt.Sprintf("to go on without them, run klamm leader-election --election-type unclean --topic %s --partition N for each", topic)
 	switch awaited := slices.DeleteFunc(slices.Concat(p.ELR, p.LastKnownELR), h.isWell); {
 	case p.Leader < 0 && because == "":
-		return "no leader yet, while the replicas' logs are compared"
+		return "no leader yet, while the replicas' logs are compared. If this lasts, the latest records were on disks that are gone; " + unclean
+	case p.Leader < 0 && !slices.ContainsFunc(p.Replicas, h.isWell):
+		return "no leader, since " + because + ", and there is no other replica"
 	case p.Leader < 0 && len(awaited) > 0:
-		return fmt.Sprintf("no leader, since %s. The latest records may be only on %s; to go on without them: klamm leader-election --election-type unclean",
-			because, listIDs("broker", awaited))
+		return fmt.Sprintf("no leader, since %s. The latest records may be only on %s; %s", because, listIDs("broker", awaited), unclean)
 	case p.Leader < 0:
 		return "no leader, since " + because
 	case because == "":
 		return ""
 	case len(p.ISR) < min(number(settings, "min.insync.replicas"), p.ReplicationFactor()):
 		return "fewer replicas in sync than min.insync.replicas, so acks=all is refused, since " + because
-	case len(racks) < number(settings, "min.insync.racks"):
+	case len(racksInSync) < min(number(settings, "min.insync.racks"), len(racks)):
 		return "fewer racks in sync than min.insync.racks, so acks=all is refused, since " + because
 	}
 	return "a replica is out of sync, since " + because
@@ -179,14 +188,18 @@ func (h *Health) isWell(id int32) bool {
 	return !h.offlineDirs[id] && slices.ContainsFunc(h.Brokers, func(b Broker) bool { return b.ID == id && !b.Fenced })
 }
 
-func number(settings []Setting, name string) int {
+func value(settings []Setting, name string) string {
 	for _, setting := range settings {
 		if setting.Name == name && setting.Value != nil {
-			n, _ := strconv.Atoi(*setting.Value)
-			return n
+			return *setting.Value
 		}
 	}
-	return 0
+	return ""
+}
+
+func number(settings []Setting, name string) int {
+	n, _ := strconv.Atoi(value(settings, name))
+	return n
 }
 
 func listIDs(noun string, ids []int32) string {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,7 +29,7 @@ const NoBroker = -1
 // ErrNoSuchBroker means that the broker to empty is neither registered nor named by any partition.
 var ErrNoSuchBroker = errors.New("there is no broker")
 
-// MakePlan plans to empty a broker, or else to balance them all.
+// MakePlan plans to empty a broker, or else to balance them all. It builds on the moves under way, and includes them.
 func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, error) {
 	_, brokers, err := DescribeCluster(ctx, c)
 	if err != nil {
@@ -38,10 +39,8 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	if moves, err := ListMoves(ctx, c); err != nil {
+	if err := topics.AddMoves(ctx, c); err != nil {
 		return nil, err
-	} else if len(moves) > 0 {
-		return nil, fmt.Errorf("%d reassignments are under way; wait for them, or see klamm reassign-partitions --list", len(moves))
 	}
 	racks := map[int32]string{}
 	for _, b := range brokers {
@@ -57,11 +56,12 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 	for _, tp := range topics.Partitions() {
 		p, _ := topics.FindPartition(tp)
 		for _, id := range p.Replicas {
-			if _, isUp := racks[id]; !isUp && emptied == NoBroker {
+			if _, isUp := racks[id]; !isUp && emptied == NoBroker && !slices.Contains(p.Removing, id) {
 				return nil, fmt.Errorf("broker %d is down and has replicas; start it, or run klamm cluster decommission %[1]d", id)
 			}
 			if isKnown = isKnown || id == emptied; id == emptied && p.Leader < 0 {
-				return nil, fmt.Errorf("%s has no leader to copy from; see klamm cluster status", tp)
+				return nil, fmt.Errorf("%s has no leader to copy from; see klamm cluster status. "+
+					"If it only waits for a broker that is gone for good, klamm cluster unregister lets its other replicas go on", tp)
 			}
 		}
 	}
@@ -70,13 +70,24 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 	}
 	delete(racks, emptied)
 	layout := NewLayout(topics, racks, partitionBytes)
-	before := layout.Loads()
 	if emptied == NoBroker {
 		layout.Balance()
 	} else if err := layout.Evacuate(emptied); err != nil {
 		return nil, err
 	}
-	return &Plan{Steps: layout.Steps(), Before: before, After: layout.Loads()}, nil
+	return &Plan{Steps: layout.Steps(), Before: NewLayout(withoutMoves(topics), racks, partitionBytes).Loads(), After: layout.Loads()}, nil
+}
+
+// withoutMoves returns the topics as they would be if their moves were cancelled.
+func withoutMoves(topics Topics) Topics {
+	topics = slices.Clone(topics)
+	for i, t := range topics {
+		topics[i].Partitions = nil
+		for _, p := range t.Partitions {
+			topics[i].Partitions = append(topics[i].Partitions, Partition{Partition: p.Partition, Replicas: without(p.Replicas, p.Adding)})
+		}
+	}
+	return topics
 }
 
 // Pacing says how hard a plan may press on the cluster.
@@ -93,7 +104,7 @@ type Progress struct {
 }
 
 // CarryOut returns once every step is done and led by its preferred leader. If it ends early the moves that it has
-// begun go on, with their throttle.
+// begun go on, with their throttle, which the next plan to end removes.
 func (plan *Plan) CarryOut(ctx context.Context, c *client.Client, pacing Pacing, report func(Progress)) error {
 	if err := plan.throttle(ctx, c, pacing.BytesPerSecond); err != nil {
 		return err
@@ -130,7 +141,7 @@ func (plan *Plan) CarryOut(ctx context.Context, c *client.Client, pacing Pacing,
 		progress.Moving = Sorted(moving)
 		report(progress)
 	}
-	return errors.Join(plan.unthrottle(ctx, c, pacing.BytesPerSecond), plan.check(ctx, c), electPreferred(ctx, c))
+	return errors.Join(unthrottle(ctx, c), plan.check(ctx, c), electPreferred(ctx, c))
 }
 
 // isOnly reports whether every one of some joined errors is target.
@@ -142,7 +153,7 @@ func isOnly(err, target error) bool {
 }
 
 func (plan *Plan) throttle(ctx context.Context, c *client.Client, bytesPerSecond int64) error {
-	if bytesPerSecond == 0 {
+	if bytesPerSecond == 0 || len(plan.Steps) == 0 {
 		return nil
 	}
 	assignment := Assignment{}
@@ -150,22 +161,48 @@ func (plan *Plan) throttle(ctx context.Context, c *client.Client, bytesPerSecond
 		assignment[step.name()] = step.To
 	}
 	topics, err := ListTopics(ctx, c)
+	if err == nil {
+		err = topics.AddMoves(ctx, c)
+	}
 	if err != nil {
 		return err
 	}
 	return ThrottleMoves(ctx, c, topics, assignment, bytesPerSecond)
 }
 
-func (plan *Plan) unthrottle(ctx context.Context, c *client.Client, bytesPerSecond int64) error {
-	if bytesPerSecond == 0 {
+// unthrottle removes the throttles that have outlived their moves, an interrupted plan's too: they would slow a
+// replica that catches up after a restart. A topic that throttles "*" is someone's lasting choice, and keeps the rates.
+func unthrottle(ctx context.Context, c *client.Client) error {
+	if moves, err := ListMoves(ctx, c); err != nil || len(moves) > 0 {
+		return err
+	}
+	topics, err := ListTopics(ctx, c)
+	if err != nil {
+		return err
+	}
+	settings, err := DescribeSettings(ctx, c, kmsg.ConfigResourceTypeTopic, topics.Names()...)
+	if err != nil {
+		return err
+	}
+	var spent []string
+	areRatesWanted := false
+	for _, name := range topics.Names() {
+		if lists := value(settings[name], leaderReplicas) + value(settings[name], followerReplicas); strings.Contains(lists, "*") {
+			areRatesWanted = true
+		} else if lists != "" {
+			spent = append(spent, name)
+		}
+	}
+	if len(spent) == 0 {
 		return nil
 	}
 	var brokers []int32
-	var topics []string
-	for _, step := range plan.Steps {
-		brokers, topics = append(append(brokers, step.From...), step.To...), append(topics, step.Topic)
+	if !areRatesWanted {
+		if brokers, err = BrokerIDs(ctx, c); err != nil {
+			return err
+		}
 	}
-	return ClearThrottles(ctx, c, brokers, slices.Compact(topics))
+	return ClearThrottles(ctx, c, brokers, spent)
 }
 
 // check waits for the brokers to show the plan's outcome, which they never do if someone cancelled a move.

@@ -129,7 +129,7 @@ func (m *mover) carryOut(s *session, c *client.Client, plan *admin.Plan) error {
 		shownAt, shownDone = time.Now(), p.Done
 	})
 	if errors.Is(err, context.Canceled) {
-		return errors.New("interrupted; the moves under way go on, and the same command then does the rest")
+		return errors.New("interrupted; the moves under way go on, with their throttle. Run the command again to do the rest and remove the throttle")
 	}
 	return err
 }

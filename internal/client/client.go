@@ -18,6 +18,7 @@ import (
 type Client struct {
 	*kgo.Client
 	Versions *kmsg.ApiVersionsResponse // of the first node that answered
+	Seed     *kgo.Broker               // that node
 
 	settings   *settings
 	notice     func(string)
@@ -62,6 +63,13 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 // Dial opens a bare connection as the client would, for a request of Klamm's own.
 func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return c.settings.dial(ctx, "tcp", address)
+}
+
+// Through returns a view of the client that sends every request to one broker, for when others may not answer.
+func (c *Client) Through(broker *kgo.Broker) *Client {
+	view := *c
+	view.controller = broker
+	return &view
 }
 
 // Serves reports whether the cluster knows a request.
@@ -112,7 +120,7 @@ func (c *Client) bootstrap(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.Versions = g.versions; s.toControllers {
+	if c.Versions, c.Seed = g.versions, g.seed; s.toControllers {
 		return c.findActive(ctx, g.seed)
 	}
 	if len(g.brokers) == 0 {
@@ -135,7 +143,7 @@ func (c *Client) bootstrap(ctx context.Context) error {
 		return err
 	}
 	g, err = s.greet(ctx, c.SeedBrokers()[0], reached)
-	c.Versions = g.versions
+	c.Versions, c.Seed = g.versions, g.seed
 	return err
 }
 

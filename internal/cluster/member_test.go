@@ -121,6 +121,13 @@ func TestASilentlyCutControllerIsReplacedAndComesBack(t *testing.T) {
 		t.Fatalf("want only %d offline, got %v", cut.id, offline)
 	}
 
+	// Hearing from no other voter, it resigns by itself.
+	for cut.controller.active.Load() != nil {
+		if !pause(c.ctx, 10*time.Millisecond) {
+			t.Fatal("the cut-off controller is still active")
+		}
+	}
+
 	// The connections that lived through the cut stay dead, and must not be waited for.
 	cut.cut.Store(false)
 	ctx, cancel = context.WithTimeout(c.ctx, feedTimeout/2)

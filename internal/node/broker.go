@@ -148,7 +148,8 @@ func (b *broker) serve(listeners []boundListener) {
 }
 
 func (b *broker) handOver(ctx context.Context) {
-	if !b.hasApplied.Load() || !b.replicas.Settings().Bool("controlled.shutdown.enable") {
+	// After a fault the member has ended with ctx, and the fault is the cause to report.
+	if ctx.Err() != nil || !b.hasApplied.Load() || !b.replicas.Settings().Bool("controlled.shutdown.enable") {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
