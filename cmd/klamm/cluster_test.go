@@ -150,7 +150,7 @@ func TestAClusterIsRecoveredAfterItsMajorityIsGone(t *testing.T) {
 			if source == "backup" {
 				args = append(args, "--from-backup", backup)
 			} else {
-				awaitStatus(t, survivor, 1, "no active controller answers")
+				awaitStatus(t, survivor, 1, `no active controller answers[^\n]*\nBroker [23] `)
 			}
 			survivor.Terminate()
 			expect(t, survivor, 0, "Controller 1 is the only voter", args...)

@@ -153,20 +153,23 @@ func (l *Layout) bestHome(p *placed, from int32) *holder {
 	return nil
 }
 
-// Evacuate moves the replicas of one broker, which NewLayout was not given, to those that it was.
-func (l *Layout) Evacuate(broker int32) error {
+// Evacuate moves the replicas of one broker, which NewLayout was not given, to those that it was. No assignment
+// may name a broker that is not registered, so the partitions that move leave those too.
+func (l *Layout) Evacuate(broker int32, registered []int32) error {
 	largestFirst := slices.SortedStableFunc(slices.Values(l.partitions), func(a, b *placed) int { return cmp.Compare(b.sizeBytes, a.sizeBytes) })
 	var moved []*placed
 	for _, p := range largestFirst {
 		if !slices.Contains(p.replicas, broker) {
 			continue
 		}
-		home := l.bestHome(p, broker)
-		if home == nil {
-			return fmt.Errorf("%s has %d replicas, and no other running broker is without one; add a broker, or lower the topic's replication factor",
-				p.TopicPartition, len(p.replicas))
+		for _, id := range without(p.replicas, without(registered, []int32{broker})) {
+			home := l.bestHome(p, id)
+			if home == nil {
+				return fmt.Errorf("%s has %d replicas, and no other running broker is without one; add a broker, or lower the topic's replication factor",
+					p.TopicPartition, len(p.replicas))
+			}
+			l.move(p, id, home)
 		}
-		l.move(p, broker, home)
 		moved = append(moved, p)
 	}
 	l.evenLeaders(moved)

@@ -69,7 +69,7 @@ func TestBalanceEvensReplicasSizesAndLeadersAcrossRacks(t *testing.T) {
 func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
 	topics, sizes := lopsided(rand.New(rand.NewPCG(1, 0)), 4, 3)
 	l := NewLayout(topics, map[int32]string{1: "", 2: "", 3: "", 4: ""}, sizes)
-	if err := l.Evacuate(0); err != nil {
+	if err := l.Evacuate(0, []int32{0, 1, 2, 3, 4}); err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range l.partitions {
@@ -78,7 +78,7 @@ func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
 			t.Fatalf("%s goes from %v to %v", p.TopicPartition, p.was, p.replicas)
 		}
 	}
-	if err := NewLayout(topics, map[int32]string{1: "", 2: ""}, sizes).Evacuate(0); err == nil {
+	if err := NewLayout(topics, map[int32]string{1: "", 2: ""}, sizes).Evacuate(0, []int32{0, 1, 2, 3, 4}); err == nil {
 		t.Error("three replicas fit on two brokers")
 	}
 }
@@ -91,5 +91,12 @@ func TestAPlanBuildsOnTheMovesUnderWayAndListsThemFirst(t *testing.T) {
 	l.Balance()
 	if got := fmt.Sprint(l.Steps()); got != "[{t 2 [1] [2] 0} {t 0 [1] [3] 0}]" {
 		t.Fatalf("the steps are %s", got)
+	}
+}
+
+func TestEvacuationAlsoLeavesBrokersThatAreNotRegistered(t *testing.T) {
+	l := NewLayout(Topics{{Name: "t", Partitions: []Partition{{Replicas: []int32{1, 2, 3}}}}}, map[int32]string{1: "", 4: "", 5: ""}, nil)
+	if err := l.Evacuate(2, []int32{1, 4, 5}); err != nil || fmt.Sprint(l.Steps()) != "[{t 0 [1 2 3] [1 4 5] 0}]" {
+		t.Fatalf("the steps are %v (%v)", l.Steps(), err)
 	}
 }

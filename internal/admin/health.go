@@ -38,15 +38,22 @@ const (
 func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	h = &Health{Controller: -1, Voters: []int32{}, Problems: []string{}, Notes: []string{}, offlineDirs: map[int32]bool{}}
 	// Not just any broker will do: one that hangs, or waits for a quorum, still takes connections.
-	answering := c.Through(c.Seed)
-	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, answering); err != nil {
+	seed := c.Through(c.Seed)
+	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, seed); err != nil {
 		return nil, err
 	}
-	h.checkQuorum(ctx, answering)
+	// Without a quorum the question about it holds up its connection, so it gets one that nothing else will use.
+	spare := seed
 	for _, b := range h.Brokers {
-		h.checkBroker(ctx, c, b)
+		if h.checkBroker(ctx, c, b) {
+			spare = c.Through(c.Broker(int(b.ID)))
+		}
 	}
-	return h, h.checkPartitions(ctx, answering)
+	ofBrokers := h.Problems
+	h.Problems = []string{}
+	h.checkQuorum(ctx, spare)
+	h.Problems = append(h.Problems, ofBrokers...)
+	return h, h.checkPartitions(ctx, seed)
 }
 
 func (h *Health) problemf(format string, args ...any) {
@@ -75,17 +82,17 @@ func (h *Health) checkQuorum(ctx context.Context, c *client.Client) {
 	}
 }
 
-func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) {
+func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) (hasAnswered bool) {
 	if b.Fenced {
 		h.problemf("Broker %d is down, or cannot reach the controllers. If it is gone for good: klamm cluster decommission %[1]d", b.ID)
-		return
+		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
 	defer cancel()
 	resp, err := (&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}).RequestWith(ctx, c.Broker(int(b.ID)))
 	if err != nil {
 		h.problemf("Broker %d does not answer at %s:%d: %v.", b.ID, b.Host, b.Port, err)
-		return
+		return false
 	}
 	for _, dir := range resp.Dirs {
 		if dir.ErrorCode != 0 {
@@ -95,6 +102,7 @@ func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) {
 			h.problemf("The disk of %s on broker %d is nearly full: %d MiB are left.", dir.Dir, b.ID, dir.UsableBytes>>20)
 		}
 	}
+	return true
 }
 
 func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {

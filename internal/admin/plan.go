@@ -43,8 +43,9 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 		return nil, err
 	}
 	racks := map[int32]string{}
+	var registered []int32
 	for _, b := range brokers {
-		if !b.Fenced {
+		if registered = append(registered, b.ID); !b.Fenced {
 			racks[b.ID] = b.Rack
 		}
 	}
@@ -52,7 +53,7 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 	if err != nil {
 		return nil, err
 	}
-	isKnown := slices.ContainsFunc(brokers, func(b Broker) bool { return b.ID == emptied })
+	isKnown := slices.Contains(registered, emptied)
 	for _, tp := range topics.Partitions() {
 		p, _ := topics.FindPartition(tp)
 		for _, id := range p.Replicas {
@@ -72,7 +73,7 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 	layout := NewLayout(topics, racks, partitionBytes)
 	if emptied == NoBroker {
 		layout.Balance()
-	} else if err := layout.Evacuate(emptied); err != nil {
+	} else if err := layout.Evacuate(emptied, registered); err != nil {
 		return nil, err
 	}
 	return &Plan{Steps: layout.Steps(), Before: NewLayout(withoutMoves(topics), racks, partitionBytes).Loads(), After: layout.Loads()}, nil

@@ -59,7 +59,8 @@ func decommissionCommand() *cobra.Command {
 			if plan, err = admin.MakePlan(s.ctx, c, int32(id)); err == nil {
 				moved, err = len(plan.Steps), m.carryOut(s, c, plan)
 			} else if errors.Is(err, admin.ErrNoSuchBroker) {
-				return nil // it had been unregistered before
+				s.noticef("broker %d is empty, and was unregistered before", id)
+				return nil
 			}
 		}
 		if err != nil || m.isDryRun {
