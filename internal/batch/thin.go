@@ -67,6 +67,12 @@ func (r *rawRecord) appendTo(dst []byte) []byte {
 	return append(appendBytes(appendBytes(dst, r.key), r.value), r.headers...)
 }
 
+// Detach takes a committed batch out of its transaction, in place, so that it no longer needs the marker.
+func (b Batch) Detach() {
+	be.PutUint16(b[attributesAt:], b.attributes()&^transactionalFlag)
+	b.seal()
+}
+
 // Emptied appends to dst a copy of a data batch without any record, and returns that batch alone.
 func (b Batch) Emptied(dst []byte) Batch {
 	empty := Batch(append(dst, b[:HeaderBytes]...)[len(dst):])

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // Compaction is a topic's settings for cleaning.
@@ -213,6 +214,9 @@ func (c *cleaner) mapKeys() error {
 func (c *cleaner) cleanSome(inputs []sealed) (rest []sealed, err error) {
 	w := c.log.newRewrite(inputs[0], c.logCuts, c.config.IndexIntervalBytes, c.Pace)
 	defer w.abandon()
+	if err := c.holdMarkersFor(inputs[0].seg); err != nil {
+		return nil, err
+	}
 	for {
 		// A segment's last batch says where it ends, so if that is dropped its shell may have to stay.
 		var shell batch.Batch
@@ -246,6 +250,22 @@ func (c *cleaner) cleanSome(inputs []sealed) (rest []sealed, err error) {
 		}
 		return inputs, w.install(func(*meta) {})
 	}
+}
+
+// holdMarkersFor keeps the markers of the transactions that a segment's state file has as open. Without them a replay
+// from that file would leave those open for good.
+func (c *cleaner) holdMarkersFor(seg *segment) error {
+	payload, err := vfs.ReadChecked(c.log.fs(), c.log.segmentPath(seg.base, stateSuffix))
+	if vfs.IsShortage(err) {
+		return asDiskError(err)
+	}
+	atBase, _ := parseState(payload)
+	for id, p := range atBase.producers {
+		if p.inTransaction() {
+			c.open[id] = remains{hadRecords: true, hasRecords: true}
+		}
+	}
+	return nil
 }
 
 func (c *cleaner) merges(w *rewrite, next sealed) bool {

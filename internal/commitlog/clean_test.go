@@ -98,7 +98,9 @@ func (r *rig) expect(want string) {
 }
 
 // table returns what a consumer of committed records ends up with. It skips aborted ones as clients do.
-func (r *rig) table() map[string]string {
+func (r *rig) table() map[string]string { return r.tableFrom(r.StartOffset()) }
+
+func (r *rig) tableFrom(offset int64) map[string]string {
 	r.t.Helper()
 	aborted, err := r.Aborted(r.StartOffset(), r.EndOffset())
 	r.must(err)
@@ -112,7 +114,7 @@ func (r *rig) table() map[string]string {
 			skipping[b.ProducerID()] = skipping[b.ProducerID()] && marker.Commit
 		} else if !b.IsTransactional() || !skipping[b.ProducerID()] {
 			r.must(b.Records(func(record *batch.Record) error {
-				if table[string(record.Key)] = fmt.Sprint(show(record), record.Timestamp, record.Headers); record.Value == nil {
+				if table[string(record.Key)] = fmt.Sprint(show(record), record.Timestamp, record.Headers); record.Value == nil || record.Offset < offset {
 					delete(table, string(record.Key))
 				}
 				return nil
@@ -405,4 +407,35 @@ func TestReadersGoOnWhileSegmentsAreReplaced(t *testing.T) {
 	close(stop)
 	r.must(<-failed)
 	r.must(r.Damage())
+}
+
+func TestAMarkerStaysWhileAStateFileHasItsTransactionOpen(t *testing.T) {
+	r := newRig(t, Config{})
+	r.putInTransaction(1, 0, "a=1")
+	r.closeAll()
+	r.put("b=1")
+	r.end(batch.Marker{ProducerID: 1, Commit: true})
+	r.put("c=1")
+	r.closeAll()
+	r.must(r.AdvanceStart(1))
+	r.SetConfig(Config{ProducerExpiry: time.Minute})
+	r.clean(time.Hour)
+	r.clean(3 * time.Hour)
+	replayed := r.on(r.disk.Crash(0), nil)
+	replayed.SetHighWatermark(4)
+	equal(t, "stable offset", replayed.LastStableOffset(), 4)
+}
+
+func TestTombstonesDoNotNeedTheirMarker(t *testing.T) {
+	r := newRig(t, Config{})
+	r.putInTransaction(1, 0, "a", "b=1")
+	r.end(batch.Marker{ProducerID: 1, Commit: true})
+	r.closeAll()
+	r.clean(0)
+	equal(t, "transactional with a value", r.batches()[0].IsTransactional(), true)
+	r.put("b=2")
+	r.closeAll()
+	r.clean(0)
+	r.expect("0:a 2:commit 3:b=2")
+	equal(t, "transactional without", r.batches()[0].IsTransactional(), false)
 }

@@ -6,10 +6,12 @@ import (
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
-// Source returns committed batches of another replica, from the one that holds offset or follows it.
-type Source func(offset int64) ([]byte, error)
+// Source returns committed batches of another replica, from the one that holds offset or follows it. If offset is below
+// this log's last stable offset, it also returns the aborted transactions that overlap them.
+type Source func(offset int64) ([]byte, []AbortedTransaction, error)
 
 // Repair rewrites each damaged segment, with the source's batches from the damage on. One that fails does not keep
 // the others from being tried.
@@ -43,6 +45,9 @@ func (l *Log) repair(seg *segment, source Source, pace Pace) error {
 		return err
 	}
 	r := repair{rewrite: l.newRewrite(input, l.cuts, l.config.IndexIntervalBytes, pace), start: l.start.Load(), epochs: slices.Clone(l.state.epochs)}
+	if sound.offset < r.start {
+		sound = seg.begin() // no replica serves what lies in between, and half of a history would mislead a replay
+	}
 	return l.unlocked(func() error {
 		defer r.abandon()
 		if err := r.keepUpTo(sound); err != nil {
@@ -50,6 +55,11 @@ func (l *Log) repair(seg *segment, source Source, pace Pace) error {
 		}
 		if err := r.fetchRest(source); err != nil {
 			return err
+		}
+		if sound.offset < r.start {
+			if err := l.exclusively(r.restate); err != nil {
+				return err
+			}
 		}
 		// The source may hold records that this log had cleaned away.
 		if err := r.install(func(m *meta) { l.uncleanFrom(m, sound.offset) }); err != nil {
@@ -73,10 +83,20 @@ func (r repair) keepUpTo(sound boundary) error {
 	return err
 }
 
+// restate rewrites the state file of a segment that loses its batches below the start offset. Those may have begun an
+// epoch, or ended a transaction that the file has as open.
+func (r repair) restate() error {
+	l, atStart := r.log, state{epochs: r.epochs[:r.epochs.below(r.start+1)]}
+	if err := vfs.WriteChecked(l.fs(), l.segmentPath(r.out.base, stateSuffix), atStart.encode(put(nil, sideFormat))); err != nil {
+		return l.writeFailed(err)
+	}
+	return nil
+}
+
 func (r repair) fetchRest(source Source) error {
 	end := r.last().endOffset
 	for next := max(r.out.end.offset, r.start); next < end; {
-		fetched, err := source(next)
+		fetched, aborted, err := source(next)
 		if err != nil {
 			return err
 		}
@@ -95,6 +115,14 @@ func (r repair) fetchRest(source Source) error {
 			if next = b.LastOffset() + 1; b.BaseOffset() >= end {
 				break
 			}
+			at := slices.IndexFunc(aborted, func(t AbortedTransaction) bool { return t.covers(b) })
+			if at >= 0 && b.IsControl() {
+				aborted = slices.Delete(aborted, at, at+1)
+			} else if at >= 0 {
+				if b, err = r.disarm(b); err != nil {
+					return err
+				}
+			}
 			if err := r.take(b); err != nil {
 				return err
 			}
@@ -106,8 +134,25 @@ func (r repair) fetchRest(source Source) error {
 	return nil
 }
 
+func (t AbortedTransaction) covers(b batch.Batch) bool {
+	return b.IsTransactional() && t.ProducerID == b.ProducerID() && t.FirstOffset <= b.LastOffset()
+}
+
+// disarm empties an aborted batch unless this log lists its abort. A log that was replayed or copied after cleaning
+// does not, and would take the records for committed.
+func (r repair) disarm(b batch.Batch) (batch.Batch, error) {
+	known, err := r.log.Aborted(b.LastOffset(), b.LastOffset()+1)
+	if err != nil || slices.ContainsFunc(known, func(t AbortedTransaction) bool { return t.covers(b) }) {
+		return b, err
+	}
+	return b.Emptied(nil), nil
+}
+
 func (r repair) take(b batch.Batch) error {
 	base, epoch := b.BaseOffset(), b.LeaderEpoch()
+	if epoch != noEpoch && len(r.epochs) > 0 && base < r.epochs[0].offset {
+		return nil // this log was copied from one that had cleaned it away
+	}
 	if base < r.out.end.offset || b.LastOffset() >= r.last().endOffset || epoch != noEpoch && epoch != r.epochs.at(max(base, r.start)) {
 		return fmt.Errorf("the other replica's batch at offset %d is not of this log's history", base)
 	}

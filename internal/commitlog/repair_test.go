@@ -2,12 +2,14 @@ package commitlog
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
@@ -20,9 +22,10 @@ func twins(t *testing.T) (one, other *rig) {
 	return one.on(one.disk.Crash(0), one.stored), one.on(one.disk.Crash(0), one.stored)
 }
 
-func (r *rig) source(offset int64) ([]byte, error) {
-	batches, _, err := r.read(ReadRequest{Offset: offset, Limit: r.HighWatermark(), MaxBytes: 400, AtLeastOne: true})
-	return batches, err
+func (r *rig) source(offset int64) ([]byte, []AbortedTransaction, error) {
+	batches, next, err := r.read(ReadRequest{Offset: offset, Limit: r.HighWatermark(), MaxBytes: 400, AtLeastOne: true})
+	aborted, abortedErr := r.Aborted(offset, next)
+	return batches, aborted, errors.Join(err, abortedErr)
 }
 
 // readUntilError reads as sendfile does, with no look at the bytes.
@@ -98,7 +101,8 @@ func TestScrubFindsDamageAndRepairUndoesIt(t *testing.T) {
 				_, err := r.readUntilError(1 << 20)
 				equal(t, "a read fails", isDamage(err), true)
 
-				r.refused(r.Repair(func(int64) ([]byte, error) { return nil, syscall.ECONNREFUSED }, unpaced), syscall.ECONNREFUSED)
+				down := func(int64) ([]byte, []AbortedTransaction, error) { return nil, nil, syscall.ECONNREFUSED }
+				r.refused(r.Repair(down, unpaced), syscall.ECONNREFUSED)
 				r.must(r.Repair(healthy.source, unpaced))
 				r.must(r.Damage())
 				equal(t, "repaired", bytes.Equal(r.contents(), healthy.contents()), true)
@@ -166,4 +170,40 @@ func TestACopyFollowsTheLogAndOpensFromItsCheckpoint(t *testing.T) {
 	equal(t, "writes to recover", *writes, 0)
 	c.Thaw()
 	r.put("e=1")
+}
+
+func TestRepairDoesNotBringBackAbortedRecordsAsCommitted(t *testing.T) {
+	r := newRig(t, Config{})
+	r.put("a=committed")
+	r.putInTransaction(1, 0, "a=aborted")
+	r.end(batch.Marker{ProducerID: 1})
+	r.closeAll()
+	r.checkpoint()
+	uncleaned := r.on(r.disk.Kill(), r.stored)
+	r.clean(0)
+	r = r.on(r.disk.Crash(0), nil) // which finds no records to the marker, and so lists no abort
+	r.SetHighWatermark(3)
+	r.edit(r.segmentPath(0, segmentSuffix), flip(30))
+	r.must(r.Scrub(unpaced))
+	r.must(r.Repair(uncleaned.source, unpaced))
+	r.expect("0:a=committed (1-1) 2:abort")
+}
+
+func TestRepairBelowTheStartOffsetKeepsEpochsAndEndsTransactions(t *testing.T) {
+	r := newRig(t, Config{})
+	r.putInTransaction(1, 0, "a=1")
+	r.closeAll()
+	r.end(batch.Marker{ProducerID: 1, Commit: true})
+	r.fill(3, 5)
+	r.closeAll()
+	r.must(r.AdvanceStart(4))
+	r.checkpoint()
+	other := r.on(r.disk.Kill(), r.stored)
+	r.edit(r.segmentPath(1, segmentSuffix), flip(30))
+	r.must(r.Scrub(unpaced))
+	r.must(r.Repair(other.source, unpaced))
+	replayed := r.on(r.disk.Crash(0), nil)
+	replayed.SetHighWatermark(5)
+	equal(t, "stable offset", replayed.LastStableOffset(), 5)
+	equal(t, "epoch", replayed.state.epochs[0], epochStart{epoch: 5, offset: 2})
 }

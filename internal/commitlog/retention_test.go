@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-io/klamm/internal/batch"
 )
 
@@ -46,4 +48,16 @@ func TestAnIdleSegmentRollsByItsArrivalNotItsTimestamps(t *testing.T) {
 		r.must(r.RollIdle(testNow.Add(step.later)))
 		equal(t, "segments", len(r.segments), step.segments)
 	}
+}
+
+func TestARangeWhoseAbortsWereDeletedIsNotServedAsCommitted(t *testing.T) {
+	r := newRig(t, Config{})
+	r.putInTransaction(1, 0, "a=aborted")
+	r.end(batch.Marker{ProducerID: 1})
+	r.closeAll()
+	found, err := r.Read(ReadRequest{Limit: 2, MaxBytes: 1000})
+	r.must(err)
+	r.must(r.AdvanceStart(2))
+	_, err = r.Aborted(0, found.NextOffset())
+	r.refused(err, kerr.OffsetOutOfRange)
 }

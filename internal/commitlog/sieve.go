@@ -86,7 +86,8 @@ func (s *sieve) sift(b batch.Batch) (batch.Batch, error) {
 	left, err := s.siftRecords(b)
 	if b.IsTransactional() {
 		r := s.open[b.ProducerID()]
-		s.open[b.ProducerID()] = remains{hadRecords: r.hadRecords || b.Count() > 0, hasRecords: r.hasRecords || left != nil}
+		r.hadRecords, r.hasRecords = r.hadRecords || b.Count() > 0, r.hasRecords || left != nil && left.IsTransactional()
+		s.open[b.ProducerID()] = r
 	}
 	if left == nil && s.landmarks[b.BaseOffset()] {
 		left = s.shellOf(b)
@@ -98,12 +99,13 @@ func (s *sieve) siftRecords(b batch.Batch) (batch.Batch, error) {
 	if b.Count() == 0 || s.isAborted(b) {
 		return nil, nil
 	}
-	purges, hasTombstone := s.isPurgeable(b), false
+	purges, hasTombstone, hasValue := s.isPurgeable(b), false, false
 	s.keep = s.keep[:0]
 	err := b.Records(func(r *batch.Record) error {
 		// Records without a key are from before the topic was compacted. As in Kafka, they go.
 		isKept := r.Offset >= s.end || r.Key != nil && !s.keys.hasLater(r.Key, r.Offset) && (r.Value != nil || !purges)
-		s.keep, hasTombstone = append(s.keep, isKept), hasTombstone || isKept && r.Value == nil
+		s.keep = append(s.keep, isKept)
+		hasTombstone, hasValue = hasTombstone || isKept && r.Value == nil, hasValue || isKept && r.Value != nil
 		return nil
 	})
 	if err != nil || !slices.Contains(s.keep, true) {
@@ -113,10 +115,17 @@ func (s *sieve) siftRecords(b batch.Batch) (batch.Batch, error) {
 	if hasTombstone && b.LastOffset() < s.end {
 		stamp = s.await(b)
 	}
-	if stamp == batch.NoHorizon && !slices.Contains(s.keep, false) {
+	// Replicas drop tombstones at different times. Were those to need their marker, a follower could copy them from
+	// one leader, find the marker gone at the next, and hold the transaction open for good.
+	detaches := b.IsTransactional() && !hasValue && b.LastOffset() < s.end
+	if stamp == batch.NoHorizon && !detaches && !slices.Contains(s.keep, false) {
 		return b, nil
 	}
-	return s.thin(b, s.keep, stamp)
+	left, err := s.thin(b, s.keep, stamp)
+	if err == nil && detaches {
+		left.Detach()
+	}
+	return left, err
 }
 
 func (s *sieve) siftMarker(b batch.Batch) (batch.Batch, error) {

@@ -15,6 +15,8 @@ type state struct {
 	// producedEnd is the end of the last batch with a producer id. A cut above it changes no producer.
 	producedEnd int64
 	unstable    []transaction // by first offset
+	// knownEnded of them, from the first on, have a marker. A replay that lacks the high watermark piles them up.
+	knownEnded int
 }
 
 // apply takes in the next batch, of which it needs more than the header only for a control batch. It
@@ -116,6 +118,10 @@ func (l *Log) saveState(base int64) error {
 // readState returns the state at a segment's base, if its file is sound.
 func (l *Log) readState(base int64) (state, bool) {
 	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(base, stateSuffix))
+	return parseState(payload)
+}
+
+func parseState(payload []byte) (state, bool) {
 	d := newDecoder(payload)
 	if s := decodeState(d); d.finished() {
 		return s, true

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
@@ -31,12 +33,14 @@ func (s *state) begin(p *producer, b batch.Batch) {
 // finish closes p's open transaction.
 func (s *state) finish(p *producer, markerOffset int64) abort {
 	ended := abort{stableOffset: markerOffset + 1}
-	for i := range s.unstable {
-		if t := &s.unstable[i]; t.firstOffset == p.transactionStart {
-			t.markerOffset = markerOffset
-			ended.transaction = *t
-		} else if t.markerOffset == noOffset {
-			ended.stableOffset = min(ended.stableOffset, t.firstOffset)
+	if i := s.unstableBelow(p.transactionStart); i < len(s.unstable) {
+		s.unstable[i].markerOffset = markerOffset
+		ended.transaction = s.unstable[i]
+	}
+	for ; s.knownEnded < len(s.unstable); s.knownEnded++ {
+		if t := s.unstable[s.knownEnded]; t.markerOffset == noOffset {
+			ended.stableOffset = t.firstOffset
+			break
 		}
 	}
 	p.transactionStart = noOffset
@@ -45,9 +49,15 @@ func (s *state) finish(p *producer, markerOffset int64) abort {
 
 // settle forgets the transactions whose markers are committed.
 func (s *state) settle(highWatermark int64) {
-	s.unstable = slices.DeleteFunc(s.unstable, func(t transaction) bool {
-		return t.markerOffset != noOffset && t.markerOffset < highWatermark
-	})
+	isSettled := func(t transaction) bool { return t.markerOffset != noOffset && t.markerOffset < highWatermark }
+	if slices.ContainsFunc(s.unstable[:s.unstableBelow(highWatermark)], isSettled) {
+		s.unstable, s.knownEnded = slices.DeleteFunc(s.unstable, isSettled), 0
+	}
+}
+
+// unstableBelow returns how many unstable transactions begin below offset.
+func (s *state) unstableBelow(offset int64) int {
+	return sort.Search(len(s.unstable), func(i int) bool { return s.unstable[i].firstOffset >= offset })
 }
 
 func (s *state) firstUnstable(highWatermark int64) int64 {
@@ -63,12 +73,16 @@ type AbortedTransaction struct {
 }
 
 // Aborted returns the aborted transactions that overlap the offsets from from up to to, wherever they end,
-// in the order of their markers.
+// in the order of their markers. Below the start offset it fails with OFFSET_OUT_OF_RANGE, since a Range outlasts
+// the deletion of its segment, and of the aborts with it.
 func (l *Log) Aborted(from, to int64) ([]AbortedTransaction, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.unusable(); err != nil || from >= to {
 		return nil, err
+	}
+	if from < l.start.Load() {
+		return nil, kerr.OffsetOutOfRange
 	}
 	var found []AbortedTransaction
 	for _, seg := range l.segments[l.segmentAt(from):] {

@@ -279,3 +279,16 @@ func FuzzJournal(f *testing.F) {
 		equal(t, "end", endOffset(t, s, id(0)), 1)
 	})
 }
+
+func TestAMoveDoesNotReplaceAnotherTopicOfItsName(t *testing.T) {
+	s := open(t, Options{FS: vfs.NewMem(), Paths: []string{"/a", "/b"}})
+	name, successor := protocol.TopicPartition{Topic: "topic"}, protocol.PartitionID{TopicID: protocol.UUID{2}}
+	m, err := s.dirs[1].BeginMove(id(0), name, write(t, s, id(0)))
+	must(t, err)
+	log, err := s.OpenLog(s.dirs[1].id, successor, name, commitlog.Config{})
+	must(t, err)
+	must(t, appendOne(log))
+	wantMessage(t, m.Finish(commitlog.Config{}), "another topic")
+	must(t, m.Abandon())
+	must(t, appendOne(log))
+}

@@ -93,9 +93,7 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 		}
 		return
 	case p != nil && p.dir != dir: // it has been copied there, or is to start anew
-		s.retire(p)
-		s.logRemoval(p.name, s.options.Dirs.RemoveFrom(p.dir, id))
-		p = s.open(view.Topic, id, dir)
+		p = s.relocate(p, view.Topic, dir)
 	case p == nil:
 		p = s.open(view.Topic, id, dir)
 	}
@@ -118,6 +116,22 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	default:
 		s.options.OnResign(p)
 	}
+}
+
+// relocate opens a replica in another directory, and deletes it from the old one only if that succeeds.
+func (s *Set) relocate(old *Partition, described *metadata.Topic, dir protocol.UUID) *Partition {
+	s.retire(old)
+	p := s.open(described, old.id, dir)
+	switch {
+	case old.log == nil:
+	case p.log == nil:
+		_ = old.log.Close() // a failure takes its directory offline
+		return p
+	case p.log.EndOffset() == old.log.EndOffset() && p.log.LastEpoch() == old.log.LastEpoch():
+		p.log.SetHighWatermark(old.log.HighWatermark()) // it may have risen since the copy was finished
+	}
+	s.logRemoval(old.name, s.options.Dirs.RemoveFrom(old.dir, old.id))
+	return p
 }
 
 // assignedDir returns the directory that holds this broker's replica, if it has one.

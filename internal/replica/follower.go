@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/fetcher"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // following keeps one fetch loop for each broker that leads a partition held here. Only Apply uses it.
@@ -184,16 +185,17 @@ func (f *follower) report(err error) error {
 }
 
 func (p *Partition) copy(answer *kmsg.FetchResponseTopicPartition, now time.Time) error {
+	var refusal error // of a full disk, which is when the start offset matters most
 	if len(answer.RecordBatches) > 0 {
-		if err := p.log.AppendStamped(answer.RecordBatches, now); err != nil {
-			return err
+		if refusal = p.log.AppendStamped(answer.RecordBatches, now); refusal != nil && !vfs.IsFull(refusal) {
+			return refusal
 		}
 	}
 	p.commit(min(answer.HighWatermark, p.log.EndOffset()))
 	if start := min(answer.LogStartOffset, p.log.HighWatermark()); start > p.log.StartOffset() {
-		return p.log.AdvanceStart(start)
+		return errors.Join(refusal, p.log.AdvanceStart(start))
 	}
-	return nil
+	return refusal
 }
 
 func (p *Partition) truncate(answer isr.EpochEnd) error {

@@ -85,10 +85,11 @@ func (f *fetch) readPartition(e *entry, now time.Time) error {
 	}
 	// The disk is read without the partition's lock. The reply's first batch goes out whatever its size, or a
 	// reader could never pass it.
-	e.records, err = p.log.Read(commitlog.ReadRequest{
+	req := commitlog.ReadRequest{
 		Offset: offset, Limit: limit, AtLeastOne: f.bytes == 0,
 		MaxBytes: max(0, min(int(e.asked.PartitionMaxBytes), f.maxBytes-f.bytes)),
-	})
+	}
+	e.records, err = p.log.Read(req)
 	if !p.isStillOf(leaderEpoch) {
 		return kerr.NotLeaderForPartition // the log may have been truncated, and written again, below the limit
 	}
@@ -102,7 +103,7 @@ func (f *fetch) readPartition(e *entry, now time.Time) error {
 			return err
 		}
 	}
-	return e.convertFor(f.reader.version)
+	return e.convertFor(f.reader.version, req)
 }
 
 func (p *Partition) isStillOf(leaderEpoch int32) bool {
@@ -206,16 +207,24 @@ func (e *entry) listAborted() error {
 	return err
 }
 
-// convertFor rewrites the answer's records for a reader that predates format 2.
-func (e *entry) convertFor(version int16) error {
+// convertFor rewrites the answer's records for a reader that predates format 2. It reads on past markers and empty
+// batches, since such a reader moves only by the records that it gets.
+func (e *entry) convertFor(version int16, req commitlog.ReadRequest) error {
 	if version >= 4 {
 		return nil
 	}
-	stored, err := e.records.AppendTo(nil)
-	if err != nil {
-		return err
+	for e.answer.Records = nil; e.records.Size() > 0; {
+		stored, err := e.records.AppendTo(nil)
+		if err != nil {
+			return err
+		}
+		if e.answer.Bytes, err = batch.Downconvert(nil, stored, int8(version/2), e.asked.FetchOffset); err != nil || len(e.answer.Bytes) > 0 {
+			return err
+		}
+		req.Offset = e.records.NextOffset()
+		if e.records, err = e.partition.log.Read(req); err != nil {
+			return err
+		}
 	}
-	e.answer.Records = nil
-	e.answer.Bytes, err = batch.Downconvert(nil, stored, int8(version/2), e.asked.FetchOffset)
-	return err
+	return nil
 }

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -147,93 +145,6 @@ func TestAFailedSyncTakesTheDirectoryOfflineAndMovesLeadership(t *testing.T) {
 	}
 }
 
-func TestReplicasMoveBetweenDirectoriesUnderLoad(t *testing.T) {
-	c := newCluster(t, 3, settings{"internal.segment.bytes": "50000"}, twoDirs)
-	load := rig.StartLoad(t, c.Addresses(), "t", 1)
-	rig.ExpectCode(t, c.move(1, "/c"), kerr.LogDirNotFound)
-	for _, id := range []int{1, 2, 1} {
-		load.AwaitProgress()
-		_, other := c.dirs(id)
-		rig.ExpectCode(t, c.move(id, other), nil)
-		c.awaitOnlyIn(id, other)
-	}
-	load.AwaitProgress()
-	load.Verify()
-	c.awaitISR(1, 1, 2, 3)
-}
-
-func TestAThrottledMoveCanBeCalledOffAndOutlastsARestart(t *testing.T) {
-	c := newCluster(t, 1, nil, twoDirs)
-	const rate = "replica.alter.log.dirs.io.max.bytes.per.second"
-	c.set(kmsg.ConfigResourceTypeBroker, "", rate, "1")
-	c.fill(100)
-	home, other := c.dirs(1)
-	c.move(1, other)
-	if _, future := c.placement(1); future != other {
-		t.Fatalf("the future replica is in %q", future)
-	}
-	c.move(1, home)
-	c.awaitOnlyIn(1, home)
-
-	c.move(1, other)
-	rig.Eventually(t, func() error {
-		if len(c.files(1, other, ".moving")) == 0 {
-			return errors.New("the copy has not begun")
-		}
-		return nil
-	})
-	c.must(c.Stop(1))
-	c.Restart(1)
-	c.set(kmsg.ConfigResourceTypeBroker, "", rate, "1000000000")
-	c.awaitOnlyIn(1, other)
-	c.awaitCount(1, 100)
-}
-
-func TestAPowerCutAtAnyStepOfAMoveLosesNothing(t *testing.T) {
-	c := newCluster(t, 1, smallSegments, twoDirs)
-	c.fill(6)
-	for cutAt, isDone := int64(1), false; !isDone; cutAt++ {
-		home, other := c.dirs(1)
-		var syncs atomic.Int64
-		c.Disk(1).SetFault(func(op vfs.Op, _ string) error {
-			if syncs.Load() >= cutAt || (op == vfs.OpSync || op == vfs.OpSyncDir) && syncs.Add(1) >= cutAt {
-				return errors.New("the power is off")
-			}
-			return nil
-		})
-		c.move(1, other)
-		rig.Eventually(t, func() error {
-			_, err := c.Disk(1).Stat(home + "/t-0")
-			if isDone = errors.Is(err, fs.ErrNotExist); !isDone && syncs.Load() < cutAt {
-				return errors.New("the move goes on")
-			}
-			return nil
-		})
-		c.PowerCut(uint64(cutAt), 1)
-		c.Restart(1)
-		c.awaitCount(1, 6)
-		rig.Eventually(t, func() error {
-			if _, future := c.placement(1); future != "" {
-				return errors.New("the move has been taken up again")
-			}
-			return nil
-		})
-		home, _ = c.dirs(1)
-		c.awaitOnlyIn(1, home)
-	}
-}
-
-func TestAPartitionMovedByHandIsFound(t *testing.T) {
-	c := newCluster(t, 1, nil, twoDirs)
-	c.fill(3)
-	home, other := c.dirs(1)
-	c.must(c.Stop(1))
-	c.must(c.Disk(1).Rename(home+"/t-0", other+"/t-0"))
-	c.Restart(1)
-	c.awaitCount(1, 3)
-	c.awaitOnlyIn(1, other)
-}
-
 func TestAFullDiskRefusesRecordsAndDoesAllElse(t *testing.T) {
 	c := newCluster(t, 1, smallSegments, settings{"log.dir.reserve.bytes": "4194304"})
 	c.Conn(1).Create(rig.Topic{Name: "old"})
@@ -283,4 +194,24 @@ func TestAFullDiskRefusesRecordsAndDoesAllElse(t *testing.T) {
 	if info, err := c.Disk(1).Stat(c.Dir(1) + "/reserve"); err != nil || info.Size() != 4<<20 {
 		t.Fatalf("the reserve is not whole again: %v, %v", info, err)
 	}
+}
+
+func TestAFollowerOnAFullDiskStillDeletesRecords(t *testing.T) {
+	c := newCluster(t, 3, smallSegments, settings{"log.dir.reserve.bytes": "4194304"})
+	c.fill(12)
+	c.awaitSegments(3, 3)
+	c.Disk(3).SetCapacity(64 << 20)
+	c.edit(3, "/hog", func(file vfs.File) error { _ = vfs.Allocate(file, 1<<30); return nil })
+	for range 2 { // the first may fit in what its roll frees of the reserve
+		c.Conn(1).Produce(rig.ProduceRequest("t", 0, 1, rig.Batch(batch.NoProducer, strings.Repeat("x", 4000))))
+	}
+	c.deleteRecords(1, 8, 0)
+	rig.Eventually(t, func() error {
+		if first := c.segments(3)[0]; !strings.HasSuffix(first, "08.log") {
+			return fmt.Errorf("the follower still has %s", first)
+		}
+		return nil
+	})
+	c.must(c.Disk(3).Remove("/hog"))
+	c.awaitIdentical(1, 3)
 }

@@ -85,20 +85,20 @@ func (u *Upkeep) repairAll() {
 			continue
 		}
 		// Each read may go to another replica, since each may be damaged in some other place.
-		source := func(offset int64) ([]byte, error) {
+		source := func(offset int64) ([]byte, []commitlog.AbortedTransaction, error) {
 			failure := errors.New("no other replica is in sync")
 			for _, id := range described.ISR {
 				if id == u.NodeID {
 					continue
 				}
-				batches, err := peers.fetch(id, p.ID(), offset)
+				batches, aborted, err := peers.fetch(id, p, offset)
 				if err == nil && len(batches) > 0 {
-					return batches, nil
+					return batches, aborted, nil
 				} else if err != nil {
 					failure = err
 				}
 			}
-			return nil, failure
+			return nil, nil, failure
 		}
 		err := p.Log().Repair(source, pace)
 		if damage := p.Log().Damage(); err != nil && damage != nil {

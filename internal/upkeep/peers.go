@@ -10,8 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -89,22 +91,29 @@ func (ps *peers) cleaned(broker int32, id protocol.PartitionID, wanted int64) in
 }
 
 // fetch reads as a consumer does, which any replica serves, and only with what is committed.
-func (ps *peers) fetch(broker int32, id protocol.PartitionID, offset int64) ([]byte, error) {
+func (ps *peers) fetch(broker int32, p *replica.Partition, offset int64) (batches []byte, aborted []commitlog.AbortedTransaction, err error) {
+	id := p.ID()
 	asked := kmsg.NewFetchRequestTopicPartition()
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = id.Partition, offset, 4<<20
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.Topics = 16, []kmsg.FetchRequestTopic{{TopicID: id.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	if offset < p.Log().LastStableOffset() {
+		req.IsolationLevel = 1 // read_committed, which lists the aborted transactions
+	}
 	resp, err := ps.request(broker, req)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	topics := resp.(*kmsg.FetchResponse).Topics
 	if len(topics) == 0 || len(topics[0].Partitions) == 0 {
-		return nil, fmt.Errorf("broker %d leaves the partition out of its answer", broker)
+		return nil, nil, fmt.Errorf("broker %d leaves the partition out of its answer", broker)
 	}
 	answer := topics[0].Partitions[0]
 	if answer.ErrorCode != 0 {
-		return nil, fmt.Errorf("broker %d answers %s", broker, kerr.TypedErrorForCode(answer.ErrorCode).Message)
+		return nil, nil, fmt.Errorf("broker %d answers %s", broker, kerr.TypedErrorForCode(answer.ErrorCode).Message)
 	}
-	return answer.RecordBatches, nil
+	for _, t := range answer.AbortedTransactions {
+		aborted = append(aborted, commitlog.AbortedTransaction{ProducerID: t.ProducerID, FirstOffset: t.FirstOffset})
+	}
+	return answer.RecordBatches, aborted, nil
 }

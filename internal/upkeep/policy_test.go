@@ -128,8 +128,9 @@ func TestABadPartitionDoesNotStopTheCleaner(t *testing.T) {
 }
 
 func TestAThrottleHoldsTheCleanerUntilItIsLifted(t *testing.T) {
-	c := newCluster(t, 1, settings{"segment.ms": "20"}, settings{"log.cleaner.io.max.bytes.per.second": "1"})
-	c.fill(100) // without keys, so cleaning drops them all
+	c := newCluster(t, 1, nil, settings{"log.cleaner.io.max.bytes.per.second": "1"})
+	c.fill(100) // without keys, so cleaning drops them all; in one segment, too large for a step of the throttle
+	c.setTopic("segment.ms", "20")
 	c.setTopic("cleanup.policy", "compact")
 	for range 20 {
 		c.put(1, "a=1")
@@ -192,5 +193,19 @@ func TestTheInternalTopicsStaySmallUnderEndlessCommits(t *testing.T) {
 	c.Restart(1)
 	if after := committed(); after != before || after < 150 {
 		t.Fatalf("the committed offset was %d, and is %d", before, after)
+	}
+}
+
+func TestAConsumerOfOldFormatsPassesSegmentsWithoutRecords(t *testing.T) {
+	c := newCluster(t, 1, settings{"internal.segment.bytes": "1100"}, nil)
+	c.put(1, "a=1")
+	c.fill(2) // without keys, so the second leaves a segment of one empty batch
+	c.put(1, "b="+strings.Repeat("x", 50))
+	c.setTopic("cleanup.policy", "compact")
+	c.awaitCount(1, 2)
+	req := rig.FetchRequest("t", 1)
+	req.Version = 3
+	if answer := c.Conn(1).Fetch(req); !strings.Contains(string(answer.RecordBatches), "xxx") {
+		t.Fatalf("got %+v", answer)
 	}
 }
