@@ -22,7 +22,12 @@ func TestAChangeWhoseControllerDiesBeforeReplyingSucceeds(t *testing.T) {
 	via.mu.Lock()
 	via.onApply = sync.OnceFunc(func() { close(applying); <-dead })
 	via.mu.Unlock()
-	go func() { <-applying; c.kill(active); close(dead) }()
+	go func() {
+		<-applying
+		active.cut.Store(true) // or the reply might leave as its server closes
+		c.kill(active)
+		close(dead)
+	}()
 	c.createTopic(via, "orders", 1, 1)
 	<-dead
 }
