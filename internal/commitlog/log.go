@@ -238,7 +238,9 @@ func (l *Log) Discard() {
 	l.takeTurn()
 	defer l.endTurn()
 	l.closed = true
-	l.closeFiles()
+	for _, seg := range l.segments {
+		seg.retire()
+	}
 }
 
 // IsClosed reports whether Close or Discard was called.
