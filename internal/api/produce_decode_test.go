@@ -2,6 +2,8 @@ package api
 
 import (
 	"bytes"
+	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -48,9 +50,16 @@ func FuzzProduceDecodingAgreesWithKmsg(f *testing.F) {
 }
 
 func TestEveryForwardedRequestHasAFailureReply(t *testing.T) {
+	// What a broker forwards, only the active controller serves.
+	isForwarded := func(e endpoint) bool {
+		return reflect.ValueOf(e.serve).Pointer() == reflect.ValueOf(ifActive).Pointer()
+	}
+	if !slices.ContainsFunc(controllerEndpoints, isForwarded) {
+		t.Fatal("no request is forwarded")
+	}
 	for _, e := range controllerEndpoints {
-		if e.key == kmsg.ApiVersions || e.key == kmsg.AlterPartition {
-			continue // no client's request is forwarded as one of these
+		if !isForwarded(e) {
+			continue
 		}
 		if resp := failed(e.key.Request(), kerr.RequestTimedOut); resp.Key() != e.key.Int16() {
 			t.Errorf("%s fails with a reply of key %d", e.name(), resp.Key())

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +23,7 @@ type Client struct {
 
 	settings   *settings
 	notice     func(string)
+	opening    sync.Mutex  // kgo writes to the options that it is given
 	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set: the active one, if any is
 }
 
@@ -57,6 +59,8 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 // that it cannot reach, since it goes on trying.
 func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	s := c.settings
+	c.opening.Lock()
+	defer c.opening.Unlock()
 	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice})}, options)...)
 }
 
@@ -177,14 +181,16 @@ func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) 
 
 // firstOf makes n attempts at once, and returns the first success or else the error of attempt 0.
 func firstOf[T any](ctx context.Context, n int, attempt func(context.Context, int) (T, error)) (value T, err error) {
+	var attempts sync.WaitGroup
+	defer attempts.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	values, errs, done := make([]T, n), make([]error, n), make(chan int, n)
 	for i := range n {
-		go func() {
+		attempts.Go(func() {
 			values[i], errs[i] = attempt(ctx, i)
 			done <- i
-		}()
+		})
 	}
 	for range n {
 		if i := <-done; errs[i] == nil {
