@@ -89,7 +89,7 @@ func (d *Dir) scan() error {
 }
 
 // scanners is how many partitions are looked at side by side, which after a reboot hides the disk's latency.
-const scanners = 16
+const scanners = 64
 
 func (d *Dir) scanPartitions(names []protocol.TopicPartition) error {
 	surveys, errs := make([]*commitlog.Survey, len(names)), make([]error, len(names))

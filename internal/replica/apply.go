@@ -97,6 +97,11 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	case p == nil:
 		p = s.open(view.Topic, id, dir)
 	}
+	if p.log != nil && s.isLeftOver(p, view.Partition) {
+		s.remove(p)
+		p = s.open(view.Topic, id, dir)
+		p.isBeingAdded = true
+	}
 	if p.log == nil {
 		return
 	}
@@ -118,11 +123,23 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	}
 }
 
+// isLeftOver reports whether a replica that is being added has a compacted log from before. While it was not
+// assigned no tombstone waited for it, so it may hold keys that the others have deleted without a trace.
+func (s *Set) isLeftOver(p *Partition, described *metadata.Partition) bool {
+	if described.Leader == metadata.NoLeader {
+		return false // its records may be the last
+	}
+	wasBeingAdded := p.isBeingAdded
+	p.isBeingAdded = slices.Contains(described.Adding, s.self)
+	return p.isBeingAdded && !wasBeingAdded && !slices.Contains(described.Claimants(), s.self) &&
+		p.Policy().Compacts && p.log.SizeBytes() > 0
+}
+
 // relocate opens a replica in another directory, and deletes it from the old one only if that succeeds.
 func (s *Set) relocate(old *Partition, described *metadata.Topic, dir protocol.UUID) *Partition {
 	s.retire(old)
 	p := s.open(described, old.id, dir)
-	switch {
+	switch p.isBeingAdded = old.isBeingAdded; {
 	case old.log == nil:
 	case p.log == nil:
 		_ = old.log.Close() // a failure takes its directory offline

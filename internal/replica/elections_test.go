@@ -217,6 +217,7 @@ func TestLosingOneOfTwoDataSitesLosesNothingAndStopsWritesUntilTold(t *testing.T
 	})
 	c.Conn(1).Write("t", 0, "on both sites")
 	c.Cut(1, 2, 5)
+	c.Cut(4, 2, 5) // which leads for a moment after 1 is lost
 	rig.ExpectCode(t, c.produce(1, -1, "on one site").ErrorCode, kerr.NotEnoughReplicasAfterAppend)
 	c.Wipe(1)
 	c.Wipe(4)

@@ -24,6 +24,8 @@ type Partition struct {
 	dir    protocol.UUID
 	log    *commitlog.Log // nil if it could not be opened; such a Partition is never handed out
 	source int32          // the broker that it is fetched from; touched only by Apply
+	// isBeingAdded is set while a reassignment that adds it is under way; touched only by Apply.
+	isBeingAdded bool
 
 	// mu is held for every write to the log, so that none happens under an epoch that has ended.
 	// Release it with unlock.

@@ -85,6 +85,25 @@ func TestATombstoneWaitsForAReplicaThatIsAway(t *testing.T) {
 	c.awaitRecords("6:kept=5", 1, 2, 3)
 }
 
+func TestAReplicaThatIsAssignedAgainBringsNoKeyBack(t *testing.T) {
+	c := newCluster(t, 3, compacted, nil)
+	reassign := func(replicas ...int32) {
+		resp := rig.Ask[*kmsg.AlterPartitionAssignmentsResponse](c.Conn(1), &kmsg.AlterPartitionAssignmentsRequest{Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{
+			{Topic: "t", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}}},
+		}})
+		rig.ExpectCode(t, resp.Topics[0].Partitions[0].ErrorCode, nil)
+	}
+	c.put(1, "gone=1")
+	c.must(c.Stop(3))
+	reassign(1, 2)
+	c.put(1, "gone", "kept=1")
+	c.awaitRecords("2:kept=1", 1, 2)
+	reassign(1, 2, 3)
+	c.Restart(3)
+	c.awaitISR(3, 1, 2, 3)
+	c.awaitRecords("2:kept=1", 3)
+}
+
 func TestANewReplicaCopiesACompactedLog(t *testing.T) {
 	c := newCluster(t, 3, compacted, nil)
 	c.put(1, "a=1", "b=1", "a=2", "c=1", "b=2", "c")
