@@ -71,6 +71,8 @@ type topic struct {
 	*cluster
 	name    string
 	leaders []string // the address of each partition's
+	// compacted allows gaps between offsets.
+	compacted bool
 }
 
 // createTopic returns once every partition has committed one record, which means that its followers are fetching.

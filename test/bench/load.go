@@ -115,7 +115,7 @@ func (t *topic) readPartition(ctx context.Context, client *wire.Client, partitio
 			return err
 		}
 		for b, rest, err := batch.Next(answer.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-			if b.BaseOffset() != asked.FetchOffset {
+			if b.BaseOffset() != asked.FetchOffset && !t.compacted {
 				return fmt.Errorf("partition %d has offset %d where %d was due", partition, b.BaseOffset(), asked.FetchOffset)
 			}
 			if err := visit(b); err != nil {

@@ -85,6 +85,8 @@ func measureRecovery(ctx context.Context, b *bench, _ []*cluster) error {
 // only the second values are left.
 func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 	const keys, perBatch = 20_000_000, 10_000
+	// The record after the second values has a key of its own, so that it replaces none of them.
+	keyOf := func(n uint32) uint32 { return n%keys + n/(2*keys)*keys }
 	for _, program := range b.programs {
 		err := b.onFresh(ctx, program, 1, func(c *cluster) error {
 			t, err := c.createTopic(ctx, 1, map[string]string{"segment.bytes": "67108864"})
@@ -94,7 +96,7 @@ func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 				records := make([]batch.Record, count)
 				for i := range records {
 					n := uint32(first + i)
-					records[i] = batch.Record{Timestamp: time.Now().UnixMilli(), Key: binary.BigEndian.AppendUint32(nil, n%keys), Value: []byte{byte(n / keys)}}
+					records[i] = batch.Record{Timestamp: time.Now().UnixMilli(), Key: binary.BigEndian.AppendUint32(nil, keyOf(n)), Value: []byte{byte(n / keys)}}
 				}
 				built, _ := batch.Build(nil, batch.NoProducer, batch.None, records)
 				resp, err := client.Request(ctx, rig.ProduceRequest(t.name, 0, -1, built))
@@ -111,6 +113,7 @@ func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 				return err
 			}
 			time.Sleep(time.Second)
+			t.compacted = true
 			seconds, err := timed(func() error {
 				if err := errors.Join(write(2*keys, 1), t.configure(ctx, "min.cleanable.dirty.ratio", "0"), t.configure(ctx, "cleanup.policy", "compact")); err != nil {
 					return err
@@ -124,7 +127,7 @@ func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 			next := int64(keys + 1)
 			err = t.readPartition(ctx, client, 0, func(b batch.Batch) error {
 				return b.Records(func(r *batch.Record) error {
-					if next++; r.Offset != next-1 || binary.BigEndian.Uint32(r.Key) != uint32((r.Offset-1)%keys) {
+					if next++; r.Offset != next-1 || binary.BigEndian.Uint32(r.Key) != keyOf(uint32(r.Offset-1)) {
 						return fmt.Errorf("found offset %d with key %x, want offset %d", r.Offset, r.Key, next-1)
 					}
 					return nil
@@ -156,7 +159,7 @@ func (t *topic) configure(ctx context.Context, name, value string) error {
 
 func (t *topic) awaitFirstRecord(ctx context.Context, client *wire.Client, offset int64) error {
 	found := errors.New("found")
-	for {
+	for giveUp := time.Now().Add(10 * time.Minute); ; {
 		first := int64(-1)
 		err := t.readPartition(ctx, client, 0, func(b batch.Batch) error {
 			return b.Records(func(r *batch.Record) error { first = r.Offset; return found })
@@ -164,8 +167,8 @@ func (t *topic) awaitFirstRecord(ctx context.Context, client *wire.Client, offse
 		if first >= offset || ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if !errors.Is(err, found) {
-			fmt.Fprintln(os.Stderr, "while a segment was replaced:", err)
+		if time.Now().After(giveUp) {
+			return fmt.Errorf("the first record is at offset %d, want %d (last read: %w)", first, offset, err)
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
