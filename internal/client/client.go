@@ -23,7 +23,6 @@ type Client struct {
 
 	settings   *settings
 	notice     func(string)
-	opening    sync.Mutex  // kgo writes to the options that it is given
 	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set: the active one, if any is
 }
 
@@ -59,8 +58,8 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 // that it cannot reach, since it goes on trying.
 func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	s := c.settings
-	c.opening.Lock()
-	defer c.opening.Unlock()
+	s.opening.Lock()
+	defer s.opening.Unlock()
 	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice})}, options)...)
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -51,6 +52,8 @@ type settings struct {
 	requestTimeout time.Duration
 	heard          heard
 	patience       time.Duration // how long a cluster that cannot be reached at first is tried again
+
+	opening sync.Mutex // kgo writes to the options that it is given
 }
 
 // translate reads every property. What it cannot honour is an error, but for a file's unknown keys and those without
