@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +27,9 @@ type Client struct {
 	controller *kgo.Broker // where every request goes, when bootstrap.controllers is set: the active one, if any is
 }
 
+// quietWait is how long Connect waits before it says what it is waiting for.
+const quietWait = 3 * time.Second
+
 // Connect returns a client once a bootstrap server has answered and an advertised address has taken a connection.
 // Otherwise it fails at once, or after default.api.timeout.ms if that is set. Warnings go to notice, from any goroutine.
 //
@@ -42,6 +46,9 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), kgo.WithHooks(&s.heard))...); err != nil {
 		return nil, err
 	}
+	servers := strings.Join(s.seeds, ", ")
+	waiting := time.AfterFunc(quietWait, func() { notice("waiting for an answer from " + servers) })
+	defer waiting.Stop()
 	for deadline := time.Now().Add(s.patience); ; {
 		if err = c.bootstrap(ctx); err == nil {
 			return c, nil

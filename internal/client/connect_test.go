@@ -75,3 +75,17 @@ func TestConnectSaysWhyItFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestASilentServerIsNamedWhileItIsAwaitedAndAfterwards(t *testing.T) {
+	t.Parallel()
+	server := serve(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	properties, _ := client.Read("", "--p", []string{"bootstrap.servers=" + server, "request.timeout.ms=2000"})
+	notices := make(chan string, 8)
+	_, err := client.Connect(t.Context(), client.Admin, properties, func(notice string) { notices <- notice })
+	if err == nil || !strings.Contains(err.Error(), "until it reaches its controller quorum") {
+		t.Errorf("got %v, want a word on the quorum", err)
+	}
+	if len(notices) != 1 || <-notices != "waiting for an answer from "+server {
+		t.Error("want one notice that names the server")
+	}
+}

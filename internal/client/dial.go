@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -77,6 +78,8 @@ func (s *settings) explainSilence(ctx context.Context, address string, err error
 		return s.explainRejection(address, err)
 	case wire.IsZooKeeper(ctx, wire.DialTCP, address):
 		return fmt.Errorf("%s is a ZooKeeper, and Klamm does not speak ZooKeeper's protocol; give a broker's address with --bootstrap-server", address)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%s takes connections and answers nothing, as a broker does until it reaches its controller quorum; read its log, and check the port", address)
 	case s.security.tls != nil:
 		return fmt.Errorf("%s did not answer (%w); if it wants a client certificate, set ssl.keystore.location", address, err)
 	}
