@@ -44,7 +44,15 @@ func TestTheNextCoordinatorCompletesAPreparedTransaction(t *testing.T) {
 		cluster.Kill(coordinator)
 		expectCommitted(t, []string{cluster.Address(second)}, []string{"a"}, []string{"b"})
 
-		retry.coordinator = cluster.Conn(cluster.Conn(third).Coordinator(1, "x"))
+		// A broker may take the next coordinator's marker before it has heard of the election.
+		next := coordinator
+		rig.Eventually(t, func() error {
+			if next = cluster.Conn(third).Coordinator(1, "x"); next == coordinator {
+				return fmt.Errorf("broker %d still names the dead coordinator", third)
+			}
+			return nil
+		})
+		retry.coordinator = cluster.Conn(next)
 		rig.ExpectCode(t, retry.commit(), nil)
 	})
 }
