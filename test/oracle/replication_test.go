@@ -17,14 +17,13 @@ func TestPlacement(t *testing.T) {
 		s.check("a factor above the brokers", rig.Topic{Name: s.name("b"), Factor: 4}.CreateRequest())
 		s.check("uneven replicas", rig.Topic{Name: s.name("b"), Replicas: [][]int32{{1, 2}, {1}}}.CreateRequest())
 
-		var leaders, replicas [4]int
+		// Kafka spreads only the leaders evenly: where its followers go is partly chance.
+		var leaders, byFactor [4]int
 		for _, p := range s.conn().Describe(s.create(rig.Topic{Name: "spread", Partitions: 6, Factor: 2}).name) {
 			leaders[p.LeaderID]++
-			for _, id := range p.Replicas {
-				replicas[id]++
-			}
+			byFactor[len(p.Replicas)]++
 		}
-		s.note("spread", struct{ Leaders, Replicas [4]int }{leaders, replicas})
+		s.note("spread", struct{ Leaders, ByFactor [4]int }{leaders, byFactor})
 
 		byDefault := s.create(rig.Topic{Name: "default"})
 		s.note("the default factor", len(s.conn().Describe(byDefault.name)[0].Replicas), differs("replication-factor", `=3$`))
