@@ -3,10 +3,7 @@ package group
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,36 +15,13 @@ import (
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/rig/golden"
 )
-
-var update = flag.Bool("update", false, "rewrite the scenarios with what happens")
 
 // TestScenarios plays each file in testdata. A line is a comment, a command, or, if indented, what the command
 // before it must cause. A command is a verb, mostly a client's name, and key=value pairs. Clients remember
 // their member id and generation, as real ones do. Sessions last 10s and rebalances 30s.
-func TestScenarios(t *testing.T) {
-	paths, _ := filepath.Glob("testdata/*.txt")
-	if len(paths) == 0 {
-		t.Fatal("no scenarios")
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			data, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			want := strings.ReplaceAll(string(data), "\r\n", "\n")
-			got := play(want)
-			if *update {
-				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			} else if got != want {
-				t.Errorf("what happened differs from the file:\n%s", got)
-			}
-		})
-	}
-}
+func TestScenarios(t *testing.T) { golden.Run(t, play) }
 
 type client struct {
 	Identity

@@ -3,10 +3,7 @@ package txn
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,40 +13,23 @@ import (
 
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/rig/golden"
 )
-
-var update = flag.Bool("update", false, "rewrite the scenarios with what happens")
 
 // TestScenarios plays each file in testdata. A line is a comment, a command, or, if indented, what the command
 // before it must cause. A command is a verb, mostly a client's name, and key=value pairs. The clients share one
 // transactional id, and each remembers its producer id and epoch, printed as id/epoch, unless a reply is lost.
 // Transactions time out after 10s, and ids expire after 1h. Markers arrive only when told to.
 func TestScenarios(t *testing.T) {
-	paths, _ := filepath.Glob("testdata/*.txt")
-	if len(paths) == 0 {
-		t.Fatal("no scenarios")
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			data, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
+	golden.Run(t, func(script string) string {
+		s := newScenario()
+		for line := range strings.Lines(script) {
+			if !strings.HasPrefix(line, " ") {
+				s.play(line)
 			}
-			want, s := strings.ReplaceAll(string(data), "\r\n", "\n"), newScenario()
-			for line := range strings.Lines(want) {
-				if !strings.HasPrefix(line, " ") {
-					s.play(line)
-				}
-			}
-			if *update {
-				if err := os.WriteFile(path, []byte(s.out.String()), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			} else if s.out.String() != want {
-				t.Errorf("what happened differs from the file:\n%s", s.out.String())
-			}
-		})
-	}
+		}
+		return s.out.String()
+	})
 }
 
 // scenario is a machine with a log in memory and a clock that the test moves.
