@@ -33,68 +33,72 @@ linters:
         # layers below it, which may not import it.
         below-cli:
           list-mode: lax
-          files: ["**/internal/{mirrormaker,node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{mirrormaker,node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/cli$, desc: imports point down}]
         below-mirrormaker:
           list-mode: lax
-          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{node,api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/mirrormaker$, desc: imports point down}]
         below-node:
           list-mode: lax
-          files: ["**/internal/{api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{api,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/node$, desc: imports point down}]
         below-api:
           list-mode: lax
-          files: ["**/internal/{admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/api$, desc: imports point down}]
         below-admin:
           list-mode: lax
-          files: ["**/internal/{client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/admin$, desc: imports point down}]
         below-client:
           list-mode: lax
-          files: ["**/internal/{group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/client$, desc: imports point down}]
         below-group:
           list-mode: lax
-          files: ["**/internal/{txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/group$, desc: imports point down}]
         below-txn:
           list-mode: lax
-          files: ["**/internal/{coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/txn$, desc: imports point down}]
         below-coordinator:
           list-mode: lax
-          files: ["**/internal/{upkeep,replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/coordinator$, desc: imports point down}]
         below-upkeep:
           list-mode: lax
-          files: ["**/internal/{replica,fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/upkeep$, desc: imports point down}]
         below-replica:
           list-mode: lax
-          files: ["**/internal/{fetcher,isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/replica$, desc: imports point down}]
         below-fetcher:
           list-mode: lax
-          files: ["**/internal/{isr,cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/fetcher$, desc: imports point down}]
         below-isr:
           list-mode: lax
-          files: ["**/internal/{cluster,controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/isr$, desc: imports point down}]
         below-cluster:
           list-mode: lax
-          files: ["**/internal/{controller,quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/cluster$, desc: imports point down}]
         below-controller:
           list-mode: lax
-          files: ["**/internal/{quorum,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/controller$, desc: imports point down}]
         below-quorum:
           list-mode: lax
-          files: ["**/internal/{metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/quorum$, desc: imports point down}]
+        below-auth:
+          list-mode: lax
+          files: ["**/internal/{metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          deny: [{pkg: github.com/klamm-io/klamm/internal/auth$, desc: imports point down}]
         below-metadata:
           list-mode: lax
           files: ["**/internal/{logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/logdirs"
@@ -26,6 +27,8 @@ const defaultBudgetBytes = 64 << 20
 type Parts struct {
 	Node   *config.Node
 	Logger *slog.Logger
+	// Authorizer is nil where everyone may do everything.
+	Authorizer *auth.Authorizer
 
 	Member       *cluster.Member
 	Replicas     *replica.Set
@@ -99,20 +102,28 @@ func (s *Service) settings() *config.Values {
 
 // Accept returns the handler for a new connection.
 func (s *Service) Accept(c *wire.Conn) wire.Handler {
+	if known, ok := c.Socket().(*auth.KnownConn); ok {
+		return &conn{Service: s, Conn: c, caller: known.Caller, isLoggedIn: true}
+	}
 	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())
-	return &conn{Service: s, Conn: c, host: host}
+	return &conn{Service: s, Conn: c, caller: auth.Caller{Principal: auth.Anonymous, Host: host}, isLoggedIn: true}
 }
 
 // conn is one connection's state. Only its own goroutine touches it.
 type conn struct {
 	*Service
 	*wire.Conn
-	host     string // the address of the peer, without its port
-	clientID string // of the request being served
+	caller auth.Caller
+	// isLoggedIn is set once the caller is known: at once, on a listener without SASL.
+	isLoggedIn bool
+
+	// Of the request being served.
+	route    *route
+	clientID string
 }
 
 func (c *conn) Route(key int16) (wire.Route, bool) {
-	if r := c.routes[key]; r != nil {
+	if r := c.routes[key]; r != nil && (c.isLoggedIn || r.access.beforeLogin) {
 		return r.wire, true
 	}
 	return wire.Route{}, false
@@ -127,6 +138,6 @@ func (c *conn) Serve(call *wire.Call) error {
 		}
 		return fmt.Errorf("%s is served from version %d to %d, not at %d", r.name(), r.minVersion, r.maxVersion, call.Version)
 	}
-	c.clientID = call.ClientID
-	return r.serve(c, call)
+	c.route, c.clientID = r, call.ClientID
+	return c.serveAuthorized(call)
 }

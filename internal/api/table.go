@@ -32,6 +32,7 @@ type endpoint struct {
 	key                    kmsg.Key
 	minVersion, maxVersion int16
 	maxFrameBytes          int
+	access                 access
 	serve                  handler
 }
 
@@ -39,88 +40,89 @@ type handler func(c *conn, call *wire.Call) error
 
 // brokerEndpoints are served on the listeners for clients, which the other brokers use too.
 var brokerEndpoints = []endpoint{
-	{kmsg.Produce, 0, 13, 0, (*conn).serveProduce}, // its limit is socket.request.max.bytes
-	{kmsg.Fetch, 0, 18, largeFrame, (*conn).serveFetch},
-	{kmsg.ListOffsets, 0, 11, largeFrame, decoded((*conn).listOffsets)},
-	{kmsg.Metadata, 0, 13, largeFrame, decoded((*conn).metadata)},
-	{kmsg.OffsetCommit, 0, 10, largeFrame, toGroups((*Groups).OffsetCommit)},
-	{kmsg.OffsetFetch, 0, 10, largeFrame, toGroups((*Groups).OffsetFetch)},
-	{kmsg.FindCoordinator, 0, 6, largeFrame, decoded((*conn).findCoordinator)},
-	{kmsg.JoinGroup, 0, 9, largeFrame, toGroups((*Groups).JoinGroup)},
-	{kmsg.Heartbeat, 0, 4, smallFrame, toGroups((*Groups).Heartbeat)},
-	{kmsg.LeaveGroup, 0, 5, largeFrame, toGroups((*Groups).LeaveGroup)},
-	{kmsg.SyncGroup, 0, 5, largeFrame, toGroups((*Groups).SyncGroup)},
-	{kmsg.DescribeGroups, 0, 6, largeFrame, toGroups((*Groups).DescribeGroups)},
-	{kmsg.ListGroups, 0, 5, smallFrame, toGroups((*Groups).ListGroups)},
-	{kmsg.ApiVersions, 0, 5, smallFrame, decoded((*conn).apiVersions)},
-	{kmsg.CreateTopics, 0, 7, largeFrame, decoded((*conn).createTopics)},
-	{kmsg.DeleteTopics, 0, 6, largeFrame, decoded((*conn).deleteTopics)},
-	{kmsg.DeleteRecords, 0, 2, largeFrame, decoded((*conn).deleteRecords)},
-	{kmsg.InitProducerID, 0, 5, smallFrame, decoded((*conn).initProducerID)},
-	{kmsg.OffsetForLeaderEpoch, 0, 4, largeFrame, decoded((*conn).offsetForLeaderEpoch)},
-	{kmsg.AddPartitionsToTxn, 0, 5, largeFrame, decoded((*conn).addPartitionsToTxn)},
-	{kmsg.AddOffsetsToTxn, 0, 4, smallFrame, decoded((*conn).addOffsetsToTxn)},
-	{kmsg.EndTxn, 0, 5, smallFrame, decoded((*conn).endTxn)},
-	{kmsg.WriteTxnMarkers, 0, 2, largeFrame, decoded((*conn).writeTxnMarkers)},
-	{kmsg.TxnOffsetCommit, 0, 6, largeFrame, decoded((*conn).txnOffsetCommit)},
-	{kmsg.DescribeACLs, 0, 3, smallFrame, decoded((*conn).describeACLs)},
-	{kmsg.CreateACLs, 0, 3, largeFrame, decoded((*conn).createACLs)},
-	{kmsg.DeleteACLs, 0, 3, largeFrame, decoded((*conn).deleteACLs)},
-	{kmsg.DescribeConfigs, 0, 4, largeFrame, decoded((*conn).describeConfigs)},
-	{kmsg.AlterConfigs, 0, 2, largeFrame, forwarded},
-	{kmsg.AlterReplicaLogDirs, 0, 2, largeFrame, decoded((*conn).alterReplicaLogDirs)},
-	{kmsg.DescribeLogDirs, 0, 5, largeFrame, decoded((*conn).describeLogDirs)},
-	{kmsg.CreatePartitions, 0, 3, largeFrame, forwarded},
-	{kmsg.DeleteGroups, 0, 3, largeFrame, toGroups((*Groups).DeleteGroups)},
-	{kmsg.ElectLeaders, 0, 2, largeFrame, forwarded},
-	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, forwarded},
-	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, forwarded},
-	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, forwarded},
-	{kmsg.OffsetDelete, 0, 0, largeFrame, toGroups((*Groups).OffsetDelete)},
-	{kmsg.DescribeQuorum, 0, 2, smallFrame, forwarded},
-	{kmsg.UpdateFeatures, 0, 2, smallFrame, forwarded},
-	{kmsg.DescribeCluster, 0, 2, smallFrame, decoded((*conn).describeCluster)},
-	{kmsg.DescribeProducers, 0, 0, largeFrame, decoded((*conn).describeProducers)},
-	{kmsg.UnregisterBroker, 0, 0, smallFrame, forwarded},
-	{kmsg.DescribeTransactions, 0, 0, largeFrame, decoded((*conn).describeTransactions)},
-	{kmsg.ListTransactions, 0, 2, smallFrame, decoded((*conn).listTransactions)},
-	{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, toGroups((*Groups).ConsumerGroupHeartbeat)},
-	{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, toGroups((*Groups).ConsumerGroupDescribe)},
-	{kmsg.ListConfigResources, 0, 1, smallFrame, decoded((*conn).listConfigResources)},
-	{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, decoded((*conn).describeTopicPartitions)},
-	{kmsg.AddRaftVoter, 0, 1, smallFrame, forwarded},
-	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, forwarded},
-	{kmsg.UnregisterController, 0, 0, smallFrame, forwarded},
-	{upkeep.CleanedKey, 0, 0, smallFrame, decoded((*conn).cleanedOffset)},
-	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, forwarded},
-	{ownersKey, 0, 0, largeFrame, (*conn).serveOwners},
+	{kmsg.Produce, 0, 13, 0, inHandler, (*conn).serveProduce}, // its limit is socket.request.max.bytes
+	{kmsg.Fetch, 0, 18, largeFrame, inHandler, (*conn).serveFetch},
+	{kmsg.ListOffsets, 0, 11, largeFrame, inHandler, decoded((*conn).listOffsets)},
+	{kmsg.Metadata, 0, 13, largeFrame, inHandler, decoded((*conn).metadata)},
+	{kmsg.OffsetCommit, 0, 10, largeFrame, inHandler, toGroups((*Groups).OffsetCommit)},
+	{kmsg.OffsetFetch, 0, 10, largeFrame, inHandler, toGroups((*Groups).OffsetFetch)},
+	{kmsg.FindCoordinator, 0, 6, largeFrame, inHandler, decoded((*conn).findCoordinator)},
+	{kmsg.JoinGroup, 0, 9, largeFrame, inHandler, toGroups((*Groups).JoinGroup)},
+	{kmsg.Heartbeat, 0, 4, smallFrame, inHandler, toGroups((*Groups).Heartbeat)},
+	{kmsg.LeaveGroup, 0, 5, largeFrame, inHandler, toGroups((*Groups).LeaveGroup)},
+	{kmsg.SyncGroup, 0, 5, largeFrame, inHandler, toGroups((*Groups).SyncGroup)},
+	{kmsg.DescribeGroups, 0, 6, largeFrame, inHandler, toGroups((*Groups).DescribeGroups)},
+	{kmsg.ListGroups, 0, 5, smallFrame, inHandler, toGroups((*Groups).ListGroups)},
+	{kmsg.ApiVersions, 0, 5, smallFrame, anyone, decoded((*conn).apiVersions)},
+	{kmsg.CreateTopics, 0, 7, largeFrame, inHandler, decoded((*conn).createTopics)},
+	{kmsg.DeleteTopics, 0, 6, largeFrame, inHandler, decoded((*conn).deleteTopics)},
+	{kmsg.DeleteRecords, 0, 2, largeFrame, inHandler, decoded((*conn).deleteRecords)},
+	{kmsg.InitProducerID, 0, 5, smallFrame, inHandler, decoded((*conn).initProducerID)},
+	{kmsg.OffsetForLeaderEpoch, 0, 4, largeFrame, inHandler, decoded((*conn).offsetForLeaderEpoch)},
+	{kmsg.AddPartitionsToTxn, 0, 5, largeFrame, inHandler, decoded((*conn).addPartitionsToTxn)},
+	{kmsg.AddOffsetsToTxn, 0, 4, smallFrame, inHandler, decoded((*conn).addOffsetsToTxn)},
+	{kmsg.EndTxn, 0, 5, smallFrame, inHandler, decoded((*conn).endTxn)},
+	{kmsg.WriteTxnMarkers, 0, 2, largeFrame, inHandler, decoded((*conn).writeTxnMarkers)},
+	{kmsg.TxnOffsetCommit, 0, 6, largeFrame, inHandler, decoded((*conn).txnOffsetCommit)},
+	{kmsg.DescribeACLs, 0, 3, smallFrame, onCluster(opDescribe), decoded((*conn).describeACLs)},
+	{kmsg.CreateACLs, 0, 3, largeFrame, onCluster(opAlter), decoded((*conn).createACLs)},
+	{kmsg.DeleteACLs, 0, 3, largeFrame, onCluster(opAlter), decoded((*conn).deleteACLs)},
+	{kmsg.DescribeConfigs, 0, 4, largeFrame, inHandler, decoded((*conn).describeConfigs)},
+	{kmsg.AlterConfigs, 0, 2, largeFrame, inHandler, forwarded},
+	{kmsg.AlterReplicaLogDirs, 0, 2, largeFrame, onCluster(opAlter), decoded((*conn).alterReplicaLogDirs)},
+	{kmsg.DescribeLogDirs, 0, 5, largeFrame, onCluster(opDescribe), decoded((*conn).describeLogDirs)},
+	{kmsg.CreatePartitions, 0, 3, largeFrame, inHandler, forwarded},
+	{kmsg.DeleteGroups, 0, 3, largeFrame, inHandler, toGroups((*Groups).DeleteGroups)},
+	{kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(opAlter), forwarded},
+	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, inHandler, forwarded},
+	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(opAlter), forwarded},
+	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(opDescribe), forwarded},
+	{kmsg.OffsetDelete, 0, 0, largeFrame, inHandler, toGroups((*Groups).OffsetDelete)},
+	{kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(opDescribe), forwarded},
+	{kmsg.UpdateFeatures, 0, 2, smallFrame, onCluster(opAlter), forwarded},
+	{kmsg.DescribeCluster, 0, 2, smallFrame, anyUser, decoded((*conn).describeCluster)},
+	{kmsg.DescribeProducers, 0, 0, largeFrame, inHandler, decoded((*conn).describeProducers)},
+	{kmsg.UnregisterBroker, 0, 0, smallFrame, onCluster(opAlter), forwarded},
+	{kmsg.DescribeTransactions, 0, 0, largeFrame, inHandler, decoded((*conn).describeTransactions)},
+	{kmsg.ListTransactions, 0, 2, smallFrame, inHandler, decoded((*conn).listTransactions)},
+	{kmsg.ConsumerGroupHeartbeat, 0, 1, largeFrame, inHandler, toGroups((*Groups).ConsumerGroupHeartbeat)},
+	{kmsg.ConsumerGroupDescribe, 0, 1, largeFrame, inHandler, toGroups((*Groups).ConsumerGroupDescribe)},
+	{kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(opDescribeConfigs), decoded((*conn).listConfigResources)},
+	{kmsg.DescribeTopicPartitions, 0, 0, largeFrame, inHandler, decoded((*conn).describeTopicPartitions)},
+	{kmsg.AddRaftVoter, 0, 1, smallFrame, onCluster(opAlter), forwarded},
+	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(opAlter), forwarded},
+	{kmsg.UnregisterController, 0, 0, smallFrame, onCluster(opAlter), forwarded},
+	{upkeep.CleanedKey, 0, 0, smallFrame, nodesOnly, decoded((*conn).cleanedOffset)},
+	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, onCluster(opClusterAction), forwarded},
+	{ownersKey, 0, 0, largeFrame, nodesOnly, (*conn).serveOwners},
+	{actAsKey, 0, 0, smallFrame, onCluster(opClusterAction), decoded((*conn).actAs)},
 }
 
 // controllerEndpoints are served on the controller's listener, with the private requests of package cluster.
 var controllerEndpoints = []endpoint{
-	{kmsg.Metadata, 0, 13, largeFrame, decoded((*conn).pointToBrokers)},
-	{kmsg.ApiVersions, 0, 5, smallFrame, decoded((*conn).apiVersions)},
-	{kmsg.CreateTopics, 0, 7, largeFrame, ifActive},
-	{kmsg.DeleteTopics, 0, 6, largeFrame, ifActive},
-	{kmsg.DescribeACLs, 0, 3, smallFrame, decoded((*conn).describeACLs)},
-	{kmsg.CreateACLs, 0, 3, largeFrame, decoded((*conn).createACLs)},
-	{kmsg.DeleteACLs, 0, 3, largeFrame, decoded((*conn).deleteACLs)},
-	{kmsg.DescribeConfigs, 0, 4, largeFrame, decoded((*conn).describeConfigs)},
-	{kmsg.AlterConfigs, 0, 2, largeFrame, ifActive},
-	{kmsg.CreatePartitions, 0, 3, largeFrame, ifActive},
-	{kmsg.ElectLeaders, 0, 2, largeFrame, ifActive},
-	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, ifActive},
-	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, ifActive},
-	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, ifActive},
-	{kmsg.DescribeQuorum, 0, 2, smallFrame, ifActive},
-	{kmsg.AlterPartition, 3, 3, largeFrame, toController},
-	{kmsg.UpdateFeatures, 0, 2, smallFrame, ifActive},
-	{kmsg.DescribeCluster, 0, 2, smallFrame, decoded((*conn).describeControllers)},
-	{kmsg.UnregisterBroker, 0, 0, smallFrame, ifActive},
-	{kmsg.ListConfigResources, 0, 1, smallFrame, decoded((*conn).listConfigResources)},
-	{kmsg.AddRaftVoter, 0, 1, smallFrame, ifActive},
-	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, ifActive},
-	{kmsg.UnregisterController, 0, 0, smallFrame, ifActive},
+	{kmsg.Metadata, 0, 13, largeFrame, inHandler, decoded((*conn).pointToBrokers)},
+	{kmsg.ApiVersions, 0, 5, smallFrame, anyone, decoded((*conn).apiVersions)},
+	{kmsg.CreateTopics, 0, 7, largeFrame, inHandler, ifActive},
+	{kmsg.DeleteTopics, 0, 6, largeFrame, inHandler, ifActive},
+	{kmsg.DescribeACLs, 0, 3, smallFrame, onCluster(opDescribe), decoded((*conn).describeACLs)},
+	{kmsg.CreateACLs, 0, 3, largeFrame, onCluster(opAlter), decoded((*conn).createACLs)},
+	{kmsg.DeleteACLs, 0, 3, largeFrame, onCluster(opAlter), decoded((*conn).deleteACLs)},
+	{kmsg.DescribeConfigs, 0, 4, largeFrame, inHandler, decoded((*conn).describeConfigs)},
+	{kmsg.AlterConfigs, 0, 2, largeFrame, inHandler, ifActive},
+	{kmsg.CreatePartitions, 0, 3, largeFrame, inHandler, ifActive},
+	{kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(opAlter), ifActive},
+	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, inHandler, ifActive},
+	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(opAlter), ifActive},
+	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(opDescribe), ifActive},
+	{kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(opDescribe), ifActive},
+	{kmsg.AlterPartition, 3, 3, largeFrame, onCluster(opClusterAction), toController},
+	{kmsg.UpdateFeatures, 0, 2, smallFrame, onCluster(opAlter), ifActive},
+	{kmsg.DescribeCluster, 0, 2, smallFrame, anyUser, decoded((*conn).describeControllers)},
+	{kmsg.UnregisterBroker, 0, 0, smallFrame, onCluster(opAlter), ifActive},
+	{kmsg.ListConfigResources, 0, 1, smallFrame, onCluster(opDescribeConfigs), decoded((*conn).listConfigResources)},
+	{kmsg.AddRaftVoter, 0, 1, smallFrame, onCluster(opAlter), ifActive},
+	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(opAlter), ifActive},
+	{kmsg.UnregisterController, 0, 0, smallFrame, onCluster(opAlter), ifActive},
 }
 
 func endpoints(role Role) []endpoint {
@@ -129,9 +131,16 @@ func endpoints(role Role) []endpoint {
 	}
 	all := append([]endpoint(nil), controllerEndpoints...)
 	for _, private := range cluster.PrivateAPIs {
-		all = append(all, endpoint{kmsg.Key(private.Key), 0, private.MaxVersion, private.MaxFrameBytes, toController})
+		all = append(all, endpoint{kmsg.Key(private.Key), 0, private.MaxVersion, private.MaxFrameBytes, nodesOnly, toController})
 	}
 	return all
+}
+
+// privateNames names the private requests that package cluster does not.
+var privateNames = map[kmsg.Key]string{
+	ownersKey:         ownersName,
+	upkeep.CleanedKey: "KlammCleaned",
+	actAsKey:          "KlammActAs",
 }
 
 func (e *endpoint) name() string {
@@ -140,11 +149,8 @@ func (e *endpoint) name() string {
 			return private.Name
 		}
 	}
-	if e.key == ownersKey {
-		return ownersName
-	}
-	if e.key == upkeep.CleanedKey {
-		return "KlammCleaned"
+	if name, ok := privateNames[e.key]; ok {
+		return name
 	}
 	return e.key.Name()
 }
@@ -156,7 +162,7 @@ func decoded[Request kmsg.Request, Response kmsg.Response](answer func(*conn, Re
 		if err != nil {
 			return err
 		}
-		resp := answer(c, req.(Request))
+		resp := c.guarded(req, func() kmsg.Response { return answer(c, req.(Request)) })
 		resp.SetVersion(call.Version)
 		return call.Reply(resp)
 	}
@@ -164,7 +170,7 @@ func decoded[Request kmsg.Request, Response kmsg.Response](answer func(*conn, Re
 
 func toGroups[Request kmsg.Request, Response kmsg.Response](answer func(*Groups, context.Context, Caller, Request) Response) handler {
 	return decoded(func(c *conn, req Request) Response {
-		return answer(c.Groups, c.Context(), Caller{ClientID: c.clientID, Host: c.host}, req)
+		return answer(c.Groups, c.Context(), Caller{ClientID: c.clientID, Host: c.caller.Host}, req)
 	})
 }
 

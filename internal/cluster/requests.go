@@ -69,6 +69,30 @@ func (r *reply[T]) err() error {
 	return protocol.Errorf(kerr.TypedErrorForCode(r.Code), "%s", r.Message)
 }
 
+// Refusal returns the reply to a private request that says only how it ended. Every reply of this package, and any
+// other with its error code in field 1 and its message in field 2, can be read from it.
+func Refusal(req *wire.Private, err error) *wire.Private {
+	var resp refusal
+	if err != nil {
+		resp = refusal{Code: protocol.Code(err), Message: *protocol.Message(err)}
+	}
+	return quorum.Reply(req, resp)
+}
+
+// ReadRefusal returns the error that Refusal was given.
+func ReadRefusal(private *wire.Private) error {
+	var resp reply[nothing]
+	if err := quorum.Decode(private.Body, &resp); err != nil {
+		return err
+	}
+	return resp.err()
+}
+
+type refusal struct {
+	Code    int16  `cbor:"1,keyasint,omitempty"`
+	Message string `cbor:"2,keyasint,omitempty"`
+}
+
 // run names one run of a broker.
 type run struct {
 	BrokerID    int32 `cbor:"1,keyasint"`

@@ -58,6 +58,14 @@ func (d *Draft) Add(r Record) error {
 		d.configs = withConfig(d.configs, r.Config.Broker, r.Config.Values)
 	case r.GroupConfig != nil:
 		d.groupConfigs = withConfig(d.groupConfigs, r.GroupConfig.Group, r.GroupConfig.Values)
+	case r.User != nil:
+		d.setUser(*r.User)
+	case r.ACL != nil:
+		d.acls = d.acls.writable(d, aclLess)
+		d.acls.tree.ReplaceOrInsert(*r.ACL)
+	case r.RemoveACL != nil:
+		d.acls = d.acls.writable(d, aclLess)
+		d.acls.tree.Delete(*r.RemoveACL)
 	case r.Topic != nil:
 		return d.setTopic(*r.Topic)
 	case r.RemoveTopic != nil:

@@ -21,6 +21,8 @@ type Image struct {
 	topics        vector[Topic] // nil in a free slot
 	topicIndex    *topicIndex
 	load          load
+	users         *sorted[User]
+	acls          *sorted[ACL]
 }
 
 // load counts the replicas that are assigned, so that placing new ones need not walk the partitions.

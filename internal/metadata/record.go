@@ -23,6 +23,10 @@ type Record struct {
 	Partition    *PartitionRecord `cbor:"8,keyasint,omitempty"`
 	GroupConfig  *GroupConfig     `cbor:"9,keyasint,omitempty"`
 	Receipt      *Receipt         `cbor:"10,keyasint,omitempty"` // leaves the image as it is
+
+	User      *User `cbor:"15,keyasint,omitempty"`
+	ACL       *ACL  `cbor:"16,keyasint,omitempty"`
+	RemoveACL *ACL  `cbor:"17,keyasint,omitempty"`
 }
 
 // Receipt is committed with the records of a forwarded request, so that any controller can answer its repeat.
@@ -108,6 +112,12 @@ func (m *Image) Snapshot() []byte {
 	}
 	for _, id := range m.ConfiguredGroups() {
 		records = append(records, Record{GroupConfig: &GroupConfig{Group: id, Values: m.groupConfigs[id]}})
+	}
+	for user := range m.Users() {
+		records = append(records, Record{User: &user})
+	}
+	for acl := range m.ACLs() {
+		records = append(records, Record{ACL: &acl})
 	}
 	for t := range m.Topics() {
 		records = append(records, Record{Topic: t})

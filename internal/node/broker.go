@@ -37,15 +37,15 @@ type broker struct {
 func (n *Node) startBroker() (err error) {
 	b := &broker{logger: n.logger, cleanEpoch: n.dirs.CleanBrokerEpoch()}
 	b.replicas = replica.NewSet(replica.Options{
-		Node: n.config, Dirs: n.dirs, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+		Node: n.config, Dirs: n.dirs, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 		OnLead: b.lead, OnResign: b.resign,
 	})
 	b.groups = api.NewGroups(api.GroupsOptions{Image: b.replicas.Image, Settings: b.replicas.Settings, Logger: n.logger, Metrics: n.metrics})
 	b.transactions = api.NewTransactions(api.TransactionsOptions{
-		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 	})
 	b.upkeep = upkeep.New(upkeep.Options{
-		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 	})
 
 	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
@@ -82,7 +82,7 @@ func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberO
 	options := cluster.MemberOptions{
 		Node: n.config, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
 		CleanBrokerEpoch: n.dirs.CleanBrokerEpoch(), Lost: n.dirs.Lost(),
-		Dial: n.dial, Local: b, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
+		Dial: n.dialController, Local: b, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
 	}
 	if n.config.IsController {
 		options.LocalController = new(n.ControllerAddress())

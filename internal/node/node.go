@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -177,7 +176,7 @@ func (n *Node) startController() (err error) {
 	n.controller, err = cluster.StartController(cluster.ControllerOptions{
 		Node: n.config, Address: n.ControllerAddress(), Files: n.dirs.Files(),
 		Dir: dir, PublicID: publicID, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
-		Dial: n.dial, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
+		Dial: n.dialController, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
 	})
 	if err != nil {
 		return err
@@ -189,16 +188,6 @@ func (n *Node) startController() (err error) {
 		}
 	}
 	return nil
-}
-
-// dial reaches this node's own controller in memory, so that a lone node needs no port for it.
-func (n *Node) dial(ctx context.Context, address string) (net.Conn, error) {
-	if n.config.IsController && address == n.ControllerAddress() {
-		client, server := net.Pipe()
-		n.controllerServer.Attach("CONTROLLER", server)
-		return client, nil
-	}
-	return n.options.Dial(ctx, address)
 }
 
 func (n *Node) becomeReady() {

@@ -43,6 +43,9 @@ func (c *Conn) Listener() string { return c.listener }
 // RemoteAddr returns the address of the peer.
 func (c *Conn) RemoteAddr() net.Addr { return c.socket.RemoteAddr() }
 
+// Socket returns what the listener accepted, for a look at its type. Only the Conn may read and write it.
+func (c *Conn) Socket() net.Conn { return c.socket }
+
 // Context ends when the connection does, or when the server closes. A connection is not read while a request
 // is being served, so a peer that leaves meanwhile is noticed only afterwards.
 func (c *Conn) Context() context.Context { return c.ctx }

@@ -1,0 +1,55 @@
+package node
+
+import (
+	"context"
+	"net"
+
+	"github.com/klamm-io/klamm/internal/api"
+	"github.com/klamm-io/klamm/internal/auth"
+)
+
+// dialController reaches this node's own controller in memory, so that a lone node needs no port for it.
+func (n *Node) dialController(ctx context.Context, address string) (net.Conn, error) {
+	if n.config.IsController && address == n.ControllerAddress() {
+		client, served := auth.Pipe(auth.Caller{Principal: auth.Self})
+		n.controllerServer.Attach("CONTROLLER", served)
+		return client, nil
+	}
+	return n.options.Dial(ctx, address)
+}
+
+// dialBroker reaches the inter-broker listener of another broker.
+func (n *Node) dialBroker(ctx context.Context, address string) (net.Conn, error) {
+	return n.options.Dial(ctx, address)
+}
+
+// InterBrokerAddress returns where the other brokers reach this one, or "" if it is no broker.
+func (n *Node) InterBrokerAddress() string {
+	for _, l := range n.listeners {
+		if l.advertised.Name == n.config.InterBrokerListener {
+			return l.advertised.Address()
+		}
+	}
+	return ""
+}
+
+// DialAs returns a connection to a broker's inter-broker address on which every request has the caller's rights, and
+// no login is needed. This broker is reached in memory, once it is ready.
+func (n *Node) DialAs(ctx context.Context, caller auth.Caller, address string) (net.Conn, error) {
+	if address == n.InterBrokerAddress() {
+		if err := n.Ready(ctx); err != nil {
+			return nil, err
+		}
+		client, served := auth.Pipe(caller)
+		n.broker.server.Attach(n.config.InterBrokerListener, served)
+		return client, nil
+	}
+	socket, err := n.dialBroker(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	if err := api.ActAs(ctx, socket, caller); err != nil {
+		return nil, err
+	}
+	return socket, nil
+}
