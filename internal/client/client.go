@@ -43,7 +43,7 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 		return nil, errors.New("no server to connect to: set bootstrap.servers")
 	}
 	c := &Client{settings: s, notice: notice}
-	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), kgo.WithHooks(&s.heard))...); err != nil {
+	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), kgo.WithHooks(&s.heard), ForgetDeadBrokers())...); err != nil {
 		return nil, err
 	}
 	servers := strings.Join(s.seeds, ", ")
@@ -67,7 +67,8 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	s := c.settings
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice})}, options)...)
+	own := []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice}), ForgetDeadBrokers()}
+	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, own, options)...)
 }
 
 // Dial opens a bare connection as the client would, for a request of Klamm's own.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
@@ -33,15 +34,15 @@ type Load struct {
 // NewClient returns a client that closes with the test, and that looks for a new leader without delay.
 func NewClient(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(20 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond),
+	made, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(seeds...), client.ForgetDeadBrokers(), kgo.MetadataMinAge(20 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.ProducerLinger(0),
 	}, options...)...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(client.Close)
-	return client
+	t.Cleanup(made.Close)
+	return made
 }
 
 // StartLoad writes until Verify is called.
