@@ -5,19 +5,20 @@ package klamm
 import (
 	"context"
 	"log/slog"
+	"os"
 
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/node"
 )
 
 // Config says what node to start. The zero value is a cluster of one on localhost:9092, with its data in
-// ./klamm-data. The environment is not read.
+// ./klamm-data and its console on localhost:9680. The environment is not read.
 type Config struct {
 	// File is the path of a server.properties, if any.
 	File string
 	// Settings are broker settings by Kafka's names. They win over the file's. A listener's port may be 0.
 	Settings map[string]string
-	// Logger takes the node's log. Nil means slog.Default().
+	// Logger takes the node's log. Nil means slog.Default(), or standard error if a logging.* setting is given.
 	Logger *slog.Logger
 }
 
@@ -33,8 +34,14 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Logger == nil {
+	values := settings.Resolve(nil, nil)
+	switch choosesLogging := values.IsSet("logging.format") || values.IsSet("logging.level"); {
+	case cfg.Logger == nil && choosesLogging:
+		cfg.Logger = node.NewLogger(settings, os.Stderr)
+	case cfg.Logger == nil:
 		cfg.Logger = slog.Default()
+	case choosesLogging:
+		cfg.Logger.Warn("logging.format and logging.level are ignored, since the program has given the node a logger")
 	}
 	n, err := node.Start(node.Options{Config: settings, Logger: cfg.Logger})
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 
 func TestAnEmbeddedNodeKeepsItsRecordsAndItsDirectory(t *testing.T) {
 	config := klamm.Config{
-		Settings: map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir()},
+		Settings: map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir(), "http.listener": ""},
 		Logger:   slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 	var want []string

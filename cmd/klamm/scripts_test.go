@@ -74,7 +74,7 @@ func (sh *shell) command(line string) *exec.Cmd {
 	words := strings.Fields(sh.expand(line))
 	cmd := exec.Command(filepath.Join(sh.dir, "bin", words[0]), words[1:]...)
 	cmd.Dir = sh.dir
-	cmd.Env = append(os.Environ(), asKlamm, "HOME="+sh.dir, "XDG_CACHE_HOME="+sh.dir, "LOG_DIR=", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), asKlamm, "KLAMM_HTTP_LISTENER=", "HOME="+sh.dir, "XDG_CACHE_HOME="+sh.dir, "LOG_DIR=", "GORACE=atexit_sleep_ms=0")
 	return cmd
 }
 

@@ -99,6 +99,11 @@ func (g *Groups) Resign(index int32) { g.runtime.Resign(index) }
 // Close resigns every partition.
 func (g *Groups) Close() { g.runtime.Close() }
 
+// Commits yields every offset of the groups that are coordinated here.
+func (g *Groups) Commits(yield func(group string, tp protocol.TopicPartition, offset int64)) {
+	g.runtime.Peek(func(m *group.Machine) { m.EachCommit(yield) })
+}
+
 // Apply has the groups follow the topics that a change of metadata has made, grown or deleted. It does not block.
 // It must come before the calls of Lead that the same change causes.
 func (g *Groups) Apply(delta *metadata.Delta) {

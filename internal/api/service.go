@@ -7,7 +7,6 @@ import (
 	"net"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
@@ -15,6 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -34,6 +34,7 @@ type Parts struct {
 	Replicas     *replica.Set
 	DataDirs     []*logdirs.Dir
 	Upkeep       *upkeep.Upkeep
+	Monitor      *monitor.Monitor
 	Groups       *Groups
 	Transactions *Transactions
 
@@ -51,8 +52,7 @@ type Service struct {
 // route is a row of the table, as one service runs it.
 type route struct {
 	endpoint
-	wire     wire.Route
-	requests prometheus.Counter
+	wire wire.Route
 }
 
 // NewService returns the service for the listeners of one role.
@@ -65,24 +65,24 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 	}
 	// Produce has a budget to itself, so that a flood of records cannot hold up the fetches that commit them.
 	produceBudget, otherBudget := wire.NewBudget(budgetBytes), wire.NewBudget(budgetBytes)
-	requests := promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "klamm_requests_total", Help: "Requests received.", ConstLabels: prometheus.Labels{"role": role.String()},
-	}, []string{"api"})
+	meters := newMeters(role)
 
 	for _, e := range endpoints(role) {
-		r := &route{endpoint: e, requests: requests.WithLabelValues(e.name())}
+		r := &route{endpoint: e}
 		r.wire = wire.Route{MaxFrameBytes: e.maxFrameBytes, Budget: otherBudget}
 		if e.key == kmsg.Produce {
 			r.wire = wire.Route{MaxFrameBytes: settings.Int("socket.request.max.bytes"), Budget: produceBudget, Pipelined: true}
 		} else if e.key < wire.FirstPrivateKey {
 			r.wire.MaxFrameBytes = min(e.maxFrameBytes, settings.Int("socket.request.max.bytes"))
 		}
+		r.wire.Observer = meters.add(&e)
 		s.routes[e.key.Int16()] = r
 		if e.key < wire.FirstPrivateKey {
 			s.listed = append(s.listed,
 				kmsg.ApiVersionsResponseApiKey{ApiKey: e.key.Int16(), MinVersion: e.minVersion, MaxVersion: e.maxVersion})
 		}
 	}
+	registry.MustRegister(meters)
 	return s
 }
 
@@ -131,7 +131,6 @@ func (c *conn) Route(key int16) (wire.Route, bool) {
 
 func (c *conn) Serve(call *wire.Call) error {
 	r := c.routes[call.Key]
-	r.requests.Inc()
 	if call.Version < r.minVersion || call.Version > r.maxVersion {
 		if r.key == kmsg.ApiVersions {
 			return call.Reply(unsupportedAPIVersions(&r.endpoint))

@@ -5,7 +5,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -95,6 +97,8 @@ var brokerEndpoints = []endpoint{
 	{upkeep.CleanedKey, 0, 0, smallFrame, nodesOnly, decoded((*conn).cleanedOffset)},
 	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, onCluster(opClusterAction), forwarded},
 	{ownersKey, 0, 0, largeFrame, nodesOnly, (*conn).serveOwners},
+	{admin.ActivityKey, 0, 0, smallFrame, inHandler, (*conn).serveActivity},
+	{monitor.BacklogKey, 0, 0, smallFrame, nodesOnly, (*conn).serveBacklog},
 	{actAsKey, 0, 0, smallFrame, onCluster(opClusterAction), decoded((*conn).actAs)},
 }
 
@@ -138,9 +142,11 @@ func endpoints(role Role) []endpoint {
 
 // privateNames names the private requests that package cluster does not.
 var privateNames = map[kmsg.Key]string{
-	ownersKey:         ownersName,
-	upkeep.CleanedKey: "KlammCleaned",
-	actAsKey:          "KlammActAs",
+	ownersKey:          ownersName,
+	admin.ActivityKey:  "KlammActivity",
+	monitor.BacklogKey: "KlammBacklog",
+	upkeep.CleanedKey:  "KlammCleaned",
+	actAsKey:           "KlammActAs",
 }
 
 func (e *endpoint) name() string {

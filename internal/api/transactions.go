@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -70,14 +69,7 @@ func NewTransactions(options TransactionsOptions) *Transactions {
 		Logger:   options.Logger,
 		Metrics:  options.Metrics,
 	})
-	factory := promauto.With(options.Metrics)
-	ended := factory.NewCounterVec(prometheus.CounterOpts{
-		Name: "klamm_transactions_total", Help: "Transactions that this coordinator has completed.",
-	}, []string{"outcome"})
-	t.committed, t.aborted = ended.WithLabelValues("committed"), ended.WithLabelValues("aborted")
-	t.orphaned = factory.NewCounter(prometheus.CounterOpts{
-		Name: "klamm_orphaned_transactions_total", Help: "Transactions that a partition has aborted because no coordinator knew them.",
-	})
+	t.registerMetrics()
 	return t
 }
 

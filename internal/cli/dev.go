@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"strings"
 
@@ -28,7 +29,10 @@ func devCommand() *cobra.Command {
 			if options.Brokers < 1 || options.Brokers > maxDevBrokers {
 				return fmt.Errorf("--brokers must be from 1 to %d, not %d", maxDevBrokers, options.Brokers)
 			}
-			settings := map[string]string{}
+			settings := map[string]string{"logging.level": "warn"}
+			if options.FirstPort == 0 {
+				settings["http.listener"] = "127.0.0.1:0"
+			}
 			for _, override := range overrides {
 				key, value, ok := strings.Cut(override, "=")
 				if !ok {
@@ -36,7 +40,16 @@ func devCommand() *cobra.Command {
 				}
 				settings[key] = value
 			}
-			options.Settings = func(int) map[string]string { return settings }
+			options.WithConsole, options.Settings = true, func(id int) map[string]string {
+				own := maps.Clone(settings)
+				if id > 1 && !strings.HasSuffix(own["http.listener"], ":0") {
+					own["http.listener"] = "" // one port serves one node, whose console shows them all
+				}
+				return own
+			}
+			options.Prepare = func(id int, own *node.Options) {
+				own.Logger = node.NewLogger(own.Config, command.ErrOrStderr()).With("node", id)
+			}
 			return runDev(command, options)
 		},
 	}
@@ -52,20 +65,23 @@ func runDev(command *cobra.Command, options node.LocalOptions) (err error) {
 		return err
 	}
 	defer os.RemoveAll(options.Dir)
-	options.Logger = slog.New(slog.NewTextHandler(command.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	options.Logger = slog.New(slog.DiscardHandler) // each node is given its own
 	cluster, err := node.StartLocal(command.Context(), options)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
 
-	servers := strings.Join(cluster.Addresses(), ",")
+	servers, console := strings.Join(cluster.Addresses(), ","), ""
+	if url := cluster.Node(1).URL(); url != "" {
+		console = "\n  console: " + url
+	}
 	fmt.Fprintf(command.OutOrStdout(), `A Klamm cluster of %d is ready.
-  bootstrap.servers=%s
+  bootstrap.servers=%s%s
   data: %s (deleted when you press Ctrl-C)
 Try:
   klamm topics --bootstrap-server %s --create --topic demo --partitions 3
-`, options.Brokers, servers, options.Dir, cluster.Address(1))
+`, options.Brokers, servers, console, options.Dir, cluster.Address(1))
 	<-command.Context().Done()
 	return nil
 }

@@ -42,15 +42,25 @@ data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --
 }
 
 // runServer calls started once the node has its ports and directories.
-func runServer(command *cobra.Command, settings *config.Node, started func()) error {
-	n, err := node.Start(node.Options{Config: settings, Logger: slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))})
+func runServer(command *cobra.Command, settings *config.Node, started func()) (err error) {
+	logger := node.NewLogger(settings, command.ErrOrStderr())
+	defer func() {
+		if err != nil && node.LogsJSON(settings) {
+			logger.Error("the node has failed", "error", err)
+		}
+	}()
+	n, err := node.Start(node.Options{Config: settings, Logger: logger})
 	if err != nil {
 		return err
 	}
 	started()
 	ctx := command.Context()
 	if n.Ready(ctx) == nil {
-		announce(command.OutOrStdout(), settings, n)
+		if node.LogsJSON(settings) {
+			logReady(logger, settings, n)
+		} else {
+			announce(command.OutOrStdout(), settings, n)
+		}
 		select {
 		case <-ctx.Done():
 		case <-n.Done():
@@ -65,6 +75,12 @@ func announce(out io.Writer, settings *config.Node, n *node.Node) {
 	for _, listener := range n.Listeners() {
 		fmt.Fprintf(&text, "  listening:  %s\n", listener)
 	}
+	if n.URL() != "" && settings.Resolve(nil, nil).String("http.console") != "off" {
+		fmt.Fprintf(&text, "  console:    %s\n", n.URL())
+	}
+	if n.URL() != "" {
+		fmt.Fprintf(&text, "  metrics:    %s/metrics\n", n.URL())
+	}
 	for _, path := range n.DataPaths() {
 		fmt.Fprintf(&text, "  data:       %s\n", path)
 	}
@@ -72,4 +88,12 @@ func announce(out io.Writer, settings *config.Node, n *node.Node) {
 		fmt.Fprintf(&text, "  durability: %s\n", n.Durability())
 	}
 	fmt.Fprint(out, text.String())
+}
+
+func logReady(logger *slog.Logger, settings *config.Node, n *node.Node) {
+	facts := []any{"listeners", n.Listeners(), "http", n.URL(), "data", n.DataPaths()}
+	if settings.IsBroker {
+		facts = append(facts, "durability", n.Durability())
+	}
+	logger.Info("the node is ready", facts...)
 }

@@ -51,7 +51,7 @@ type Controller struct {
 	// active is the term in which this controller decides, or nil. activity tells of its changes.
 	active   atomic.Pointer[term]
 	activity signal
-	terms    prometheus.Counter
+	metrics  controllerMetrics
 }
 
 // StartController opens the directory and returns. The quorum is found or founded in the background.
@@ -97,6 +97,9 @@ func (m *machine) Resign() { m.term.cancel() }
 
 // Image returns the latest committed image that this controller knows.
 func (c *Controller) Image() *metadata.Image { return c.history.image.Load() }
+
+// HasLeader reports whether the controller knows the quorum's leader.
+func (c *Controller) HasLeader() bool { return c.quorum.View().Leader != nil }
 
 // Ready waits until the controller knows a leader and has the cluster's metadata.
 func (c *Controller) Ready(ctx context.Context) error {

@@ -114,7 +114,7 @@ func (t *term) begin() bool {
 	if len(view.Members) > 1 {
 		c.options.Logger.Info("this node is now the active controller", "term", t.Number)
 	}
-	c.terms.Inc()
+	c.metrics.terms.Inc()
 	// A term that is over may get here after its successor has.
 	for other := c.active.Load(); other == nil || other.Number < t.Number; other = c.active.Load() {
 		c.active.CompareAndSwap(other, t)
@@ -166,10 +166,13 @@ func (t *term) decideAll(next *job) (all controller.Decision, jobs []*job) {
 // commit reports false if the term is over.
 func (t *term) commit(decision controller.Decision) bool {
 	if len(decision.Records) > 0 {
+		before, began := t.c.Image(), time.Now()
 		if t.c.quorum.Propose(t.Number, metadata.Encode(decision.Records)) != nil {
 			return false
 		}
+		took := time.Since(began)
 		t.applied.notify()
+		t.c.metrics.committed(metadata.Diff(before, decision.Image), took)
 	}
 	for _, note := range decision.Notes {
 		t.c.options.Logger.Log(t.ctx, note.Level, note.Message, note.Args...)

@@ -28,6 +28,8 @@ type Node struct {
 	// Chroot is "" unless Bootstrap comes from zookeeper.connect, and then the path there, "/" at the least.
 	Chroot string
 
+	HTTP HTTP
+
 	LogDirs        []string
 	MetadataLogDir string
 
@@ -65,7 +67,7 @@ func Load(sources Sources) (*Node, error) {
 func load(all map[string]given) (*Node, error) {
 	l := &loader{given: all, node: &Node{static: map[string]value{}}}
 	for _, step := range []func() error{
-		l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.relations, l.controllersOwn,
+		l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.httpListener, l.relations, l.controllersOwn,
 	} {
 		if err := step(); err != nil {
 			return nil, err

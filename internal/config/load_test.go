@@ -37,6 +37,7 @@ func TestWithNoFileTheNodeStandsAloneOnLoopback(t *testing.T) {
 	want := &Node{
 		ID: 1, IsBroker: true, IsController: true, Listeners: listeners, Advertised: listeners,
 		InterBrokerListener: "PLAINTEXT", LogDirs: []string{"./klamm-data"}, MetadataLogDir: "./klamm-data", static: node.static,
+		HTTP: HTTP{Address: "localhost:9680"},
 	}
 	if !reflect.DeepEqual(node, want) {
 		t.Errorf("got %+v", node)

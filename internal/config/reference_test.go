@@ -63,7 +63,8 @@ Start-up also stops at a listener that is not ´PLAINTEXT´, at any other ´ssl.
 and ´zookeeper.ssl.´ keys. Kafka 2.x's ´host.name´ and ´port´ count where ´listeners´ is unset, and their ´advertised.´
 forms where ´advertised.listeners´ is.
 
-´deletion.protection´, ´min.insync.racks´ and ´max.batch.expanded.bytes´ are Klamm's own. These defaults differ from
+´deletion.protection´, ´min.insync.racks´ and ´max.batch.expanded.bytes´ are Klamm's own, as are
+´metrics.max.series´ and the ´http.´ and ´logging.´ settings. These defaults differ from
 Kafka's: ´log.dir´, ´log.flush.interval.ms´, ´broker.heartbeat.interval.ms´, ´broker.session.timeout.ms´,
 ´group.initial.rebalance.delay.ms´, ´default.replication.factor´ and ´min.insync.replicas´.
 `

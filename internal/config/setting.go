@@ -90,7 +90,7 @@ type table struct {
 
 var (
 	topicTable  = newTable(topicSettings)
-	brokerTable = newTable(nodeSettings, networkSettings, logSettings, groupSettings, securitySettings, unusedSettings)
+	brokerTable = newTable(nodeSettings, networkSettings, logSettings, groupSettings, securitySettings, monitoringSettings, unusedSettings)
 )
 
 func newTable(parts ...[]setting) table {

@@ -17,7 +17,7 @@ import (
 type texts = map[string]string
 
 func TestTheTableIsConsistent(t *testing.T) {
-	rows := len(nodeSettings) + len(networkSettings) + len(logSettings) + len(groupSettings) + len(securitySettings) + len(unusedSettings)
+	rows := len(nodeSettings) + len(networkSettings) + len(logSettings) + len(groupSettings) + len(securitySettings) + len(monitoringSettings) + len(unusedSettings)
 	if rows != len(brokerTable.names) || len(topicSettings) != len(topicTable.names) {
 		t.Error("a setting has two rows")
 	}

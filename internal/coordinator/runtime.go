@@ -165,6 +165,18 @@ func (r *Runtime[M]) Indexes() []int32 {
 	return slices.Sorted(maps.Keys(r.shards))
 }
 
+// Peek lets read see each machine that is loaded, in turn. It waits for no commit, so it serves measurements only.
+func (r *Runtime[M]) Peek(read func(M)) {
+	r.mu.RLock()
+	shards := slices.Collect(maps.Values(r.shards))
+	r.mu.RUnlock()
+	for _, s := range shards {
+		if isClosed(s.loaded) {
+			s.run(func(machine M, _ *Step) { read(machine) })
+		}
+	}
+}
+
 // Post gives an event to every machine, without blocking. Each runs it, once loaded, before any request that
 // comes after this call.
 func (r *Runtime[M]) Post(event func(M, *Step)) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Summary is a group as ListGroups shows it.
@@ -43,6 +45,17 @@ func (m *Machine) List() []Summary {
 		summaries = append(summaries, g.summary())
 	}
 	return summaries
+}
+
+// EachCommit visits the offsets of every group, in no order.
+func (m *Machine) EachCommit(visit func(group string, tp protocol.TopicPartition, offset int64)) {
+	for id, g := range m.groups {
+		for topic, partitions := range g.offsets {
+			for partition, stored := range partitions {
+				visit(id, protocol.TopicPartition{Topic: topic, Partition: partition}, stored.Offset.Offset)
+			}
+		}
+	}
 }
 
 // Describe returns a classic group, or nil if there is none of that id.

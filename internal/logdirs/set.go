@@ -83,15 +83,13 @@ func Open(options Options) (*Set, error) {
 	if err == nil {
 		err = s.load()
 	}
-	if err == nil {
-		err = s.registerMetrics()
-	}
 	if err != nil {
 		for _, d := range s.dirs {
 			d.release()
 		}
 		return nil, err
 	}
+	s.registerMetrics()
 	for _, d := range s.dirs {
 		if d.failure != nil {
 			options.Logger.Error("A data directory is offline", "path", d.path, "error", d.failure)
@@ -123,25 +121,6 @@ func (s *Set) load() error {
 		return s.dirs[0].failure
 	}
 	return nil
-}
-
-func (s *Set) registerMetrics() error {
-	s.syncSeconds = prometheus.NewHistogram(prometheus.HistogramOpts{
-		Name:    "klamm_log_sync_seconds",
-		Help:    "How long the background sync and checkpoint of one data directory took.",
-		Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
-	})
-	if s.options.Metrics == nil {
-		return nil
-	}
-	offline := prometheus.NewGaugeFunc(
-		prometheus.GaugeOpts{Name: "klamm_log_dirs_offline", Help: "Data directories that have failed."},
-		func() float64 { return float64(len(s.dirs) - len(s.online())) })
-	openFiles := prometheus.NewGaugeFunc(
-		prometheus.GaugeOpts{Name: "klamm_log_open_files", Help: "Segment files that are open."},
-		func() float64 { return float64(s.files.Len()) })
-	registry := s.options.Metrics
-	return errors.Join(registry.Register(s.syncSeconds), registry.Register(offline), registry.Register(openFiles))
 }
 
 // Dirs returns the directories in the order of Options.Paths, offline ones too.

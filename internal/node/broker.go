@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/upkeep"
@@ -26,6 +27,7 @@ type broker struct {
 	groups       *api.Groups
 	transactions *api.Transactions
 	upkeep       *upkeep.Upkeep
+	monitor      *monitor.Monitor
 	server       *wire.Server
 
 	// hasApplied is set once the logs have been used under this run's registration.
@@ -59,9 +61,10 @@ func (n *Node) startBroker() (err error) {
 	b.replicas.Connect(b.member)
 	b.upkeep.Start(b.member)
 	b.transactions.Reconcile(b.member.EnsureInternalTopic)
+	b.monitor = monitor.Start(monitor.Options{NodeID: n.config.ID, Replicas: b.replicas, Commits: b.groups.Commits, Dial: n.dialBroker, Metrics: n.metrics})
 	service := api.NewService(api.BrokerRole, api.Parts{
 		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
-		Transactions: b.transactions, Upkeep: b.upkeep,
+		Transactions: b.transactions, Upkeep: b.upkeep, Monitor: b.monitor,
 	}, n.metrics)
 	b.server = wire.NewServer(service.Accept, n.logger)
 	n.broker = b
@@ -167,6 +170,7 @@ func (b *broker) stop(listeners []boundListener) error {
 			l.socket.Close()
 		}
 	}
+	b.monitor.Close()
 	b.upkeep.Close()
 	err := b.member.Close()
 	b.transactions.Close()

@@ -21,9 +21,11 @@ type LocalOptions struct {
 	Dir string
 	// FirstPort, if set, is broker 1's port, and the others follow it. Otherwise the ports are any free ones.
 	FirstPort int
+	// WithConsole leaves node 1 the default http.listener. Otherwise no node has one, unless Settings says so.
+	WithConsole bool
 	// Settings returns what to add to the settings of a node. It may be nil.
 	Settings func(id int) map[string]string
-	// Prepare may give a node another disk or network each time that it starts. It may be nil.
+	// Prepare may give a node another disk, network or logger each time that it starts. It may be nil.
 	Prepare func(id int, options *Options)
 	Logger  *slog.Logger
 }
@@ -72,6 +74,10 @@ func (c *LocalCluster) plan() error {
 			"node.id": strconv.Itoa(id), "process.roles": "broker", "log.dirs": c.Dir(id),
 			"listeners": "PLAINTEXT://" + address, "controller.listener.names": "CONTROLLER",
 			"log.dir.reserve.bytes": "0", // its data is to be thrown away
+			"http.listener":         "",
+		}
+		if id == 1 && c.options.WithConsole {
+			delete(settings, "http.listener")
 		}
 		if id <= controllers {
 			control, err := c.pickAddress(0, id)
@@ -155,12 +161,12 @@ func (c *LocalCluster) start(ctx context.Context, id int) error {
 		return errors.New("it is running already")
 	}
 	options := Options{Logger: c.options.Logger.With("node", id)}
-	if c.options.Prepare != nil {
-		c.options.Prepare(id, &options)
-	}
 	var err error
 	if options.Config, err = config.Load(config.Sources{Settings: c.settings[id-1]}); err != nil {
 		return err
+	}
+	if c.options.Prepare != nil {
+		c.options.Prepare(id, &options)
 	}
 	n, err := Start(options)
 	if err != nil {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,6 +17,7 @@ import (
 	"github.com/klamm-io/klamm/internal/api"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/console"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -44,6 +47,10 @@ type Node struct {
 
 	dirs      *logdirs.Set
 	listeners []boundListener
+	// httpSocket and httpServer are nil without an HTTP listener.
+	httpSocket net.Listener
+	httpServer *console.Server
+	httpFailure error // why the default address could not be had
 
 	controller       *cluster.Controller
 	controllerServer *wire.Server
@@ -57,8 +64,9 @@ type Node struct {
 	// failedDirs holds the directories that went offline, until the controller is told.
 	failedDirs chan protocol.UUID
 
-	stopOnce sync.Once
-	stopErr  error
+	isStopping atomic.Bool
+	stopOnce   sync.Once
+	stopErr    error
 }
 
 // errStopped is the cause of a stop that was asked for.
@@ -107,6 +115,9 @@ func (n *Node) start() error {
 	if err := n.bind(); err != nil {
 		return err
 	}
+	if err := n.bindHTTP(); err != nil {
+		return err
+	}
 	if err := n.openDirs(); err != nil {
 		return err
 	}
@@ -116,9 +127,11 @@ func (n *Node) start() error {
 		}
 	}
 	if n.config.IsBroker {
-		return n.startBroker()
+		if err := n.startBroker(); err != nil {
+			return err
+		}
 	}
-	return nil
+	return n.serveHTTP()
 }
 
 // openFiles is shared by all the nodes of a process, as its limit of descriptors is.
@@ -254,6 +267,7 @@ func (n *Node) DataPaths() (paths []string) {
 // Stop hands the node's leadership to other brokers, syncs its logs and marks them clean. It returns the fault
 // that ended the node, if one did.
 func (n *Node) Stop() error {
+	n.isStopping.Store(true)
 	n.stopOnce.Do(func() {
 		if n.broker != nil {
 			n.broker.handOver(n.ctx)
@@ -270,6 +284,7 @@ func (n *Node) Kill() {
 
 func (n *Node) stop(isClean bool) error {
 	n.cancel(errStopped)
+	n.closeHTTP()
 	n.running.Wait()
 	var errs []error
 	if cause := context.Cause(n.ctx); !errors.Is(cause, errStopped) {

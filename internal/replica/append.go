@@ -57,6 +57,9 @@ func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
 		return Produced{}, err
 	}
 	p.appended(previousEnd, now)
+	if !appended.Duplicate {
+		p.topic.traffic.appended(int64(b.Count()), len(b))
+	}
 	produced := Produced{
 		FirstOffset: appended.FirstOffset, EndOffset: appended.EndOffset, AppendTimeMs: -1,
 		LeaderEpoch: p.leaderEpoch, Committed: p.log.HighWatermark() >= appended.EndOffset,
@@ -76,6 +79,9 @@ func (p *Partition) notEnoughReplicas() error {
 func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset int64, err error) {
 	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
 		_, err := p.log.AppendInternal(b, leaderEpoch, now)
+		if err == nil {
+			p.topic.traffic.appended(int64(b.Count()), len(b))
+		}
 		return err
 	})
 }
@@ -83,7 +89,13 @@ func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset 
 // AppendStamped appends batches that keep the offsets and leader epochs of another log, as the leader of
 // leaderEpoch. It is how a mirror is written.
 func (p *Partition) AppendStamped(batches []byte, leaderEpoch int32) (endOffset int64, err error) {
-	return p.appendAsLeader(leaderEpoch, func(now time.Time) error { return p.log.AppendStamped(batches, now) })
+	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
+		err := p.log.AppendStamped(batches, now)
+		if err == nil {
+			p.topic.traffic.appendedAll(batches)
+		}
+		return err
+	})
 }
 
 func (p *Partition) appendAsLeader(leaderEpoch int32, write func(now time.Time) error) (endOffset int64, err error) {

@@ -13,6 +13,7 @@ import (
 // topic is what the replicas of one topic share.
 type topic struct {
 	settings   atomic.Pointer[topicSettings]
+	traffic    *Traffic
 	partitions map[int32]*Partition // touched only by Apply
 }
 
@@ -164,7 +165,7 @@ func (s *Set) assignedDir(p *metadata.Partition) (protocol.UUID, bool) {
 func (s *Set) open(described *metadata.Topic, id protocol.PartitionID, dir protocol.UUID) *Partition {
 	t := s.topics[id.TopicID]
 	if t == nil {
-		t = &topic{partitions: map[int32]*Partition{}}
+		t = &topic{traffic: s.traffics.add(described.Name), partitions: map[int32]*Partition{}}
 		s.configure(t, described)
 		s.topics[id.TopicID] = t
 	}
@@ -196,6 +197,7 @@ func (s *Set) retire(p *Partition) {
 	delete(s.offline, p)
 	if delete(p.topic.partitions, p.id.Partition); len(p.topic.partitions) == 0 {
 		delete(s.topics, p.id.TopicID)
+		p.topic.traffic.isOver.Store(true)
 	}
 	s.following.stop(p)
 	p.stop()

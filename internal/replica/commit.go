@@ -85,7 +85,11 @@ func (p *Partition) syncIfDue() {
 	if !p.syncing && p.isSyncDue() {
 		p.syncing = true
 		p.set.running.Go(func() {
-			for p.synced(p.log.Sync()) {
+			for again := true; again; {
+				began := time.Now()
+				err := p.log.Sync()
+				p.set.metrics.commitSyncSeconds.Observe(time.Since(began).Seconds())
+				again = p.synced(err)
 			}
 		})
 	}

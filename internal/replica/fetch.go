@@ -129,6 +129,9 @@ func (f *fetch) finish(now time.Time) *pooledReply {
 		if isNews {
 			s.enqueue(e)
 		}
+		if size := answer.Size(); size > 0 {
+			e.partition.topic.traffic.sent(&f.reader, size)
+		}
 		if e.isThrottled {
 			f.set.leaderThrottle.charge(answer.Size(), now)
 		}

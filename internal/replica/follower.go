@@ -166,6 +166,7 @@ func (f *follower) Receive(from fetcher.Position, answer *kmsg.FetchResponseTopi
 		// The answer's high watermark is of records that this log may not hold.
 		return f.report(p.truncate(isr.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}))
 	}
+	p.topic.traffic.ReplicationBytesIn.Add(int64(len(answer.RecordBatches)))
 	if p.isFollowerThrottled() {
 		p.set.followerThrottle.charge(len(answer.RecordBatches), now)
 	}

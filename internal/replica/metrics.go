@@ -6,7 +6,7 @@ import (
 )
 
 type metrics struct {
-	isrChanges prometheus.Counter
+	commitSyncSeconds prometheus.Histogram
 }
 
 func newMetrics(s *Set, registry prometheus.Registerer) *metrics {
@@ -26,9 +26,21 @@ func newMetrics(s *Set, registry prometheus.Registerer) *metrics {
 	count("klamm_leaders", "Partitions led by this broker.", func(p *Partition) bool { return p.leader != nil })
 	count("klamm_under_min_isr_partitions", "Partitions led by this broker that refuse acks=all.",
 		func(p *Partition) bool { return p.leader != nil && !p.leader.MeetsMinimum() })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "klamm_under_replicated_partitions", Help: "Partitions led by this broker with a replica out of sync, other than one that a move is adding.",
+	}, func() (n float64) {
+		for t := range s.Image().Topics() {
+			for _, p := range t.Partitions() {
+				if p.Leader == s.self && len(p.ISR) < len(p.Replicas)-len(p.Adding) {
+					n++
+				}
+			}
+		}
+		return n
+	})
 	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "klamm_fetch_sessions", Help: "Fetch sessions held."},
 		func() float64 { return float64(s.sessions.size.Load()) })
-	return &metrics{isrChanges: factory.NewCounter(prometheus.CounterOpts{
-		Name: "klamm_isr_changes_total", Help: "ISR changes that this broker's leaders asked for and were granted.",
+	return &metrics{commitSyncSeconds: factory.NewHistogram(prometheus.HistogramOpts{
+		Name: "klamm_log_commit_sync_seconds", Help: "Time of a leader's sync for flush.messages.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 9),
 	})}
 }

@@ -63,6 +63,13 @@ func (p *Partition) Dir() protocol.UUID { return p.dir }
 // Log returns its log, for reading.
 func (p *Partition) Log() *commitlog.Log { return p.log }
 
+// IsLeader reports whether this broker leads it.
+func (p *Partition) IsLeader() bool {
+	p.mu.Lock()
+	defer p.unlock()
+	return p.leader != nil
+}
+
 // unlock releases the lock and then calls back the waiters that were settled under it.
 func (p *Partition) unlock() {
 	settled := p.settled

@@ -85,7 +85,6 @@ func (s *Set) propose(controller Controller, proposals map[protocol.PartitionID]
 				if partition.ErrorCode == 0 {
 					// The leader acts on the change when it arrives in the image.
 					delete(proposals, id)
-					s.metrics.isrChanges.Inc()
 				} else {
 					s.logger.Debug("an ISR change was refused", "partition", id.Partition, "topicId", id.TopicID.String(),
 						"error", kerr.ErrorForCode(partition.ErrorCode))

@@ -51,6 +51,7 @@ type Set struct {
 	following following
 
 	sessions  sessionCache
+	traffics  newTraffics
 	proposals proposalQueue
 	// The throttles bound what is copied to replicas outside the ISR, as sent and as received.
 	leaderThrottle, followerThrottle throttle

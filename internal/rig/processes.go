@@ -176,8 +176,10 @@ func (p *Process) Output() string {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Launch starts the process and does not wait for it to serve. A property whose value is "" is left out.
+// It has no HTTP listener unless a property gives it one.
 func (p *Process) Launch() error {
 	var file strings.Builder
+	file.WriteString("http.listener=\n")
 	for _, key := range slices.Sorted(maps.Keys(p.Properties)) {
 		if value := p.Properties[key]; value != "" {
 			fmt.Fprintf(&file, "%s=%s\n", key, strings.ReplaceAll(value, `\`, `\\`))

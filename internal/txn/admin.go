@@ -1,6 +1,8 @@
 package txn
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -35,6 +37,15 @@ func (m *Machine) List() []Description {
 		all = append(all, e.describe())
 	}
 	return all
+}
+
+// EachOpen visits the transactions that have begun and are not complete.
+func (m *Machine) EachOpen(visit func(began time.Time)) {
+	for _, e := range m.entries {
+		if e.state == ongoing || e.state == prepareCommit || e.state == prepareAbort {
+			visit(time.UnixMilli(e.startedMs))
+		}
+	}
 }
 
 // Claim is a producer's open transaction, as one partition knows it.

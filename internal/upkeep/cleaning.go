@@ -13,6 +13,9 @@ import (
 // leastBackoff keeps log.cleaner.backoff.ms=0 from taking a core.
 const leastBackoff = 10 * time.Millisecond
 
+// compaction names the work in reports.
+const compaction = "compaction"
+
 func (u *Upkeep) cleanForever() {
 	pace := u.pace(func() float64 { return u.Replicas.Settings().Float("log.cleaner.io.max.bytes.per.second") })
 	for u.Replicas.Settings().Bool("log.cleaner.enable") && u.ctx.Err() == nil {
@@ -30,14 +33,17 @@ func (u *Upkeep) cleanAll(pace commitlog.Pace) (hasMore bool) {
 		dirtyRatio float64
 	}
 	var due []candidate
-	now := time.Now()
+	now, maxDirtyRatio := time.Now(), 0.0
 	for p := range u.Replicas.All() {
 		if policy := p.Policy(); policy.Compacts && u.report("rolling a log", p, p.Log().RollIdle(now)) {
-			if backlog := p.Log().Backlog(policy.Compaction, now); backlog.Goal > backlog.Cleaned || backlog.CanPurge {
+			backlog := p.Log().Backlog(policy.Compaction, now)
+			if maxDirtyRatio = max(maxDirtyRatio, backlog.DirtyRatio); backlog.Goal > backlog.Cleaned || backlog.CanPurge {
 				due = append(due, candidate{p, backlog.DirtyRatio})
 			}
 		}
 	}
+	u.metrics.dueLogs.Set(float64(len(due)))
+	u.metrics.maxDirtyRatio.Set(maxDirtyRatio)
 	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirtyRatio, a.dirtyRatio) })
 	peers := u.newPeers()
 	defer peers.close()
@@ -62,10 +68,12 @@ func (u *Upkeep) clean(p *replica.Partition, peers *peers, pace commitlog.Pace) 
 	if !policy.Compacts || p.Log().Damage() != nil || backlog.Goal == backlog.Cleaned && round.OthersCleaned < backlog.Cleaned {
 		return false
 	}
-	if !u.report("compaction", p, p.Log().Clean(round)) {
+	err := p.Log().Clean(round)
+	u.metrics.cleaningSeconds.Add(time.Since(now).Seconds())
+	if !u.report(compaction, p, err) {
 		return false
 	}
-	u.rounds.Inc()
+	u.metrics.rounds.Inc()
 	cleaned := p.Log().Backlog(policy.Compaction, now).Cleaned
 	return backlog.Cleaned < cleaned && cleaned < round.Goal
 }

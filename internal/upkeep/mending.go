@@ -105,7 +105,7 @@ func (u *Upkeep) repairAll() {
 			err = fmt.Errorf("%w, and %w; restore the file from a copy, or delete the records up to its end", damage, err)
 		}
 		if u.report("repair", p, err) {
-			u.repairs.Inc()
+			u.metrics.repairs.Inc()
 		}
 	}
 }

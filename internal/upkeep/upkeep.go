@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
@@ -54,7 +53,7 @@ type Upkeep struct {
 	// complaints are the failures that have been logged, and have not yet passed.
 	complaints map[task]string
 
-	rounds, repairs prometheus.Counter
+	metrics metrics
 }
 
 type task struct {
@@ -78,11 +77,7 @@ func New(options Options) *Upkeep {
 		wakeRetention: make(signal, 1), wakeCleaner: make(signal, 1), wakeMender: make(signal, 1), wakeMover: make(signal, 1),
 	}
 	u.ctx, u.cancel = context.WithCancel(context.Background())
-	metrics := promauto.With(options.Metrics)
-	u.rounds = metrics.NewCounter(prometheus.CounterOpts{Name: "klamm_log_cleaner_rounds_total", Help: "Rounds of compaction completed."})
-	u.repairs = metrics.NewCounter(prometheus.CounterOpts{Name: "klamm_log_repairs_total", Help: "Logs repaired from another replica."})
-	metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: "klamm_log_damaged_replicas", Help: "Replicas with known damage, or that cannot be opened."},
-		func() float64 { return float64(len(u.damaged()) + len(u.Replicas.Offline())) })
+	u.metrics = newMetrics(u)
 	return u
 }
 

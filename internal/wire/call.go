@@ -20,10 +20,11 @@ type Call struct {
 	header replyHeader
 }
 
-// replyHeader is what a reply repeats of its request.
+// replyHeader is what a reply needs of its request.
 type replyHeader struct {
 	correlationID int32
 	hasTags       bool
+	stopwatch     stopwatch
 }
 
 // firstFlexible holds, by API key, the first version whose headers end in tagged fields.
@@ -91,6 +92,7 @@ func (c *Call) Decode() (kmsg.Request, error) {
 
 // Reply queues resp, encoded at the version that it names. The caller may reuse resp afterwards.
 func (c *Call) Reply(resp kmsg.Response) error {
+	c.header.stopwatch.replied(resp)
 	return c.Conn.replies.add(c.header, resp)
 }
 

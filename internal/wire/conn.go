@@ -117,6 +117,7 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 	if err := call.parse(frame); err != nil {
 		return err
 	}
+	call.header.stopwatch = startStopwatch(route.Observer)
 	return handler.Serve(call)
 }
 

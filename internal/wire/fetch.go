@@ -59,6 +59,7 @@ func (p *FetchedPartition) Size() int {
 
 // ReplyFetch writes the reply to a Fetch, which must not be a pipelined request.
 func (c *Call) ReplyFetch(reply *FetchReply) error {
+	c.header.stopwatch.fetched(reply)
 	head := NewBuffer(64 * len(reply.Partitions))
 	defer head.Release()
 	e := fetchEncoder{version: c.Version, flexible: isFlexible(c.Key, c.Version), out: c.header.begin(head.Bytes)}

@@ -66,6 +66,7 @@ func (q *replyQueue) reserve(header replyHeader) *Deferred {
 
 // Reply fills the place. It may be called once, from any goroutine, and does not block.
 func (d *Deferred) Reply(resp kmsg.Response) {
+	d.header.stopwatch.replied(resp)
 	q := d.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -20,6 +20,8 @@ type Route struct {
 	Pipelined bool
 	// Budget bounds the memory of the frames that are too large for a connection's own buffer. Nil means none.
 	Budget *Budget
+	// Observer may be nil.
+	Observer Observer
 }
 
 // Handler serves the requests of one connection, one at a time, on that connection's goroutine.

@@ -1,0 +1,30 @@
+package api
+
+import (
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/monitor"
+	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+func (c *conn) serveActivity(call *wire.Call) error {
+	var req admin.ActivityRequest
+	if err := quorum.Decode(call.Body, &req); err != nil {
+		return err
+	}
+	activity := c.Monitor.Activity(req, monitor.Rights{
+		Cluster: c.permits(opDescribe, theCluster, auth.ClusterName),
+		Topic:   func(name string) bool { return c.permits(opDescribe, aTopic, name) },
+		Group:   func(name string) bool { return c.permits(opDescribe, aGroup, name) },
+	})
+	return call.Reply(&wire.Private{APIKey: call.Key, Body: quorum.Encode(activity)})
+}
+
+func (c *conn) serveBacklog(call *wire.Call) error {
+	var questions []monitor.Question
+	if err := quorum.Decode(call.Body, &questions); err != nil {
+		return err
+	}
+	return call.Reply(&wire.Private{APIKey: call.Key, Body: quorum.Encode(monitor.Backlogs(c.Replicas, questions))})
+}

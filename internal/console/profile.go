@@ -1,0 +1,52 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime/pprof"
+	"runtime/trace"
+	"strconv"
+	"time"
+)
+
+const maxProfileTime = 2 * time.Minute
+
+// serveProfile answers as net/http/pprof does. That package is not used, since merely importing it publishes
+// profiles on the default mux of any program that embeds a node, and it shows the command line with its passwords.
+func serveProfile(w http.ResponseWriter, r *http.Request) {
+	switch name := r.PathValue("name"); {
+	case name == "":
+		fmt.Fprintln(w, "profile?seconds=30\ntrace?seconds=30")
+		for _, profile := range pprof.Profiles() {
+			fmt.Fprintln(w, profile.Name())
+		}
+	case name == "profile":
+		record(w, r, pprof.StartCPUProfile, pprof.StopCPUProfile)
+	case name == "trace":
+		record(w, r, trace.Start, trace.Stop)
+	case pprof.Lookup(name) != nil:
+		debug, _ := strconv.Atoi(r.FormValue("debug"))
+		_ = pprof.Lookup(name).WriteTo(w, debug) // the reader has left
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+func record(w http.ResponseWriter, r *http.Request, start func(io.Writer) error, stop func()) {
+	length, err := time.ParseDuration(cmp.Or(r.FormValue("seconds"), "30") + "s")
+	if err != nil || length <= 0 || length > maxProfileTime {
+		http.Error(w, fmt.Sprintf("seconds must be above 0 and at most %.0f", maxProfileTime.Seconds()), http.StatusBadRequest)
+		return
+	}
+	if err := start(w); err != nil {
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+	defer stop()
+	select {
+	case <-time.After(length):
+	case <-r.Context().Done():
+	}
+}

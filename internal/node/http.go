@@ -1,0 +1,111 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/klamm-io/klamm/internal/console"
+)
+
+// bindHTTP does without a port that nobody chose, since several nodes often share a machine.
+func (n *Node) bindHTTP() (err error) {
+	address := n.config.HTTP.Address
+	if address == "" {
+		return nil
+	}
+	if n.httpSocket, err = net.Listen("tcp", address); err == nil {
+		return nil
+	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = errors.New("the port is taken; stop the program that has it, or set another in http.listener")
+	}
+	if n.config.Resolve(nil, nil).IsSet("http.listener") {
+		return fmt.Errorf("http.listener cannot listen on %s: %w", address, explainBindError(err))
+	}
+	n.httpFailure = explainBindError(err)
+	return nil
+}
+
+func (n *Node) serveHTTP() error {
+	if n.httpFailure != nil {
+		n.logger.Warn("running without metrics and the console", "address", n.config.HTTP.Address, "cause", n.httpFailure)
+	}
+	if n.httpSocket == nil {
+		return nil
+	}
+	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	n.metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "klamm_node_ready", Help: "1 while /readyz says so.", ConstLabels: prometheus.Labels{"node_id": strconv.Itoa(int(n.config.ID))},
+	}, func() float64 {
+		if n.NotReady() != nil {
+			return 0
+		}
+		return 1
+	}))
+	n.httpServer = console.Serve(n.httpSocket, console.Options{Node: n, Config: n.config, Metrics: n.metrics, Logger: n.logger})
+	return nil
+}
+
+func (n *Node) closeHTTP() {
+	if n.httpServer != nil {
+		n.httpServer.Close()
+	}
+	if n.httpSocket != nil {
+		n.httpSocket.Close()
+	}
+}
+
+// URL returns where a browser on this machine finds the HTTP listener, or "" if there is none.
+func (n *Node) URL() string {
+	if n.httpSocket == nil {
+		return ""
+	}
+	scheme := "http://"
+	if n.config.HTTP.IsTLS {
+		scheme = "https://"
+	}
+	host, _, _ := net.SplitHostPort(n.config.HTTP.Address)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "localhost"
+	}
+	return scheme + net.JoinHostPort(host, strconv.Itoa(n.httpSocket.Addr().(*net.TCPAddr).Port))
+}
+
+// NotReady says why the node should be sent no clients, or returns nil. A broker that has lost its controllers is
+// still ready, since it goes on serving the partitions that it leads.
+func (n *Node) NotReady() error {
+	if n.isStopping.Load() || n.ctx.Err() != nil {
+		return errors.New("the node is stopping")
+	}
+	select {
+	case <-n.ready:
+	default:
+		return errors.New("the node is starting: it waits for a majority of the controllers, or opens its logs")
+	}
+	if n.broker != nil && !n.broker.member.Image().Broker(n.config.ID).Active() {
+		return errors.New("the controller has fenced this broker")
+	}
+	if n.broker == nil && !n.controller.HasLeader() {
+		return errors.New("the quorum has no leader")
+	}
+	return nil
+}
+
+// Seeds returns this broker's inter-broker address or, on a node that is only a controller, those of the live brokers.
+func (n *Node) Seeds() (addresses []string) {
+	if n.broker != nil {
+		return []string{n.InterBrokerAddress()}
+	}
+	for b := range n.controller.Image().Brokers() {
+		if endpoint, ok := b.Endpoint(b.InterBrokerListener); ok && !b.Fenced {
+			addresses = append(addresses, endpoint.Address())
+		}
+	}
+	return addresses
+}
