@@ -60,19 +60,55 @@ var (
 // in failed for it; a private one gets cluster.Refusal.
 func onCluster(operation kmsg.ACLOperation) access { return access{cluster: operation} }
 
+// maxLoggedDenials bounds the lines that one request can put in the log.
+const maxLoggedDenials = 100
+
 // may reports whether the caller may do something, and logs it if not.
 func (c *conn) may(operation kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) bool {
 	if c.permits(operation, resource, name) {
 		return true
 	}
-	c.Logger.Info("denied", "principal", c.caller.Principal, "host", c.caller.Host, "request", c.route.name(),
-		"operation", operation.String(), "resource", resource.String(), "name", name)
+	if c.denials++; c.denials <= maxLoggedDenials {
+		c.Logger.Info("denied", "principal", c.caller.Principal, "host", c.caller.Host, "request", c.route.name(),
+			"operation", operation.String(), "resource", resource.String(), "name", fmt.Sprintf("%.300s", name))
+	}
 	return false
 }
 
 // permits is may for a question that is no denial, as when a list is filtered.
 func (c *conn) permits(operation kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) bool {
-	return c.Authorizer == nil || c.Authorizer.Allows(c.image(), c.caller, auth.Action{Operation: operation, Resource: resource, Name: name})
+	switch {
+	case c.Authorizer == nil:
+		return true
+	case !c.hasACLs():
+		return c.Authorizer.IsSuper(c.caller)
+	}
+	return c.Authorizer.Allows(c.image(), c.caller, auth.Action{Operation: operation, Resource: resource, Name: name})
+}
+
+// hasACLs is false while a controller, which must listen to find its quorum, has yet to load the metadata. A broker
+// does not listen until it has.
+func (s *Service) hasACLs() bool { return s.role == BrokerRole || s.Controller.IsLoaded() }
+
+// authorizedOf returns those of a bit set of operations that the caller may perform.
+func (c *conn) authorizedOf(operations int32, resource kmsg.ACLResourceType, name string) int32 {
+	if c.Authorizer == nil || operations == operationsNotAsked {
+		return operations
+	}
+	for operation := opRead; operations>>operation > 0; operation++ {
+		if !c.permits(operation, resource, name) {
+			operations &^= 1 << operation
+		}
+	}
+	return operations
+}
+
+// authorizedOnCluster is authorizedOf for the cluster, which tells nothing to a caller who may not describe it.
+func (c *conn) authorizedOnCluster() int32 {
+	if !c.permits(opDescribe, theCluster, auth.ClusterName) {
+		return 0
+	}
+	return c.authorizedOf(clusterOperations, theCluster, auth.ClusterName)
 }
 
 // serveAuthorized applies the part of a row's access that needs no look at the request.
@@ -82,6 +118,9 @@ func (c *conn) serveAuthorized(call *wire.Call) error {
 		return c.route.serve(c, call)
 	}
 	refusal := protocol.Errorf(kerr.ClusterAuthorizationFailed, "%s needs the operation %s on the cluster.", c.caller.Principal, needs.cluster)
+	if !c.hasACLs() {
+		refusal = protocol.Errorf(kerr.ClusterAuthorizationFailed, "%s is not in super.users, and this controller has yet to load the ACLs.", c.caller.Principal)
+	}
 	if needs.hangsUp {
 		return fmt.Errorf("%s is for nodes: %w", c.route.name(), refusal)
 	}
@@ -103,4 +142,17 @@ func (c *conn) guarded(req kmsg.Request, answer func() kmsg.Response) kmsg.Respo
 		return answer()
 	}
 	return c.route.access.guard(c, req, answer)
+}
+
+// Gate is the active controller's own check of a request that a broker has forwarded for a caller. That broker has
+// made the same one, unless its settings differ.
+func (s *Service) Gate(caller auth.Caller, req kmsg.Request, answer func() kmsg.Response) kmsg.Response {
+	c := &conn{Service: s, caller: caller, route: s.routes[req.Key()]}
+	if c.route == nil {
+		c.route = &route{endpoint: endpoint{key: kmsg.Key(req.Key()), access: onCluster(opAlter)}}
+	}
+	if needs := c.route.access.cluster; needs != 0 && !c.may(needs, theCluster, auth.ClusterName) {
+		return failed(req, errClusterDenied)
+	}
+	return c.guarded(req, answer)
 }

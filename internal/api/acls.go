@@ -3,29 +3,91 @@ package api
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Admin tools and MirrorMaker ask about ACLs whether or not there is an authorizer, and learn from this error that
 // there is none.
-var (
-	securityDisabled = kerr.SecurityDisabled.Code
-	noAuthorizer     = new("No authorizer is configured.")
-)
+var errNoAuthorizer = protocol.Errorf(kerr.SecurityDisabled, "No authorizer is configured.")
 
-func (*conn) describeACLs(*kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
-	return &kmsg.DescribeACLsResponse{ErrorCode: securityDisabled, ErrorMessage: noAuthorizer}
+// ifAuthorizing serves a request about ACLs only where they have an effect.
+func ifAuthorizing(serve handler) handler {
+	refuse := decoded(func(_ *conn, req kmsg.Request) kmsg.Response { return failed(req, errNoAuthorizer) })
+	return func(c *conn, call *wire.Call) error {
+		if c.Authorizer == nil {
+			return refuse(c, call)
+		}
+		return serve(c, call)
+	}
 }
 
-func (*conn) createACLs(req *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
-	return &kmsg.CreateACLsResponse{Results: each(req.Creations, func(kmsg.CreateACLsRequestCreation) kmsg.CreateACLsResponseResult {
-		return kmsg.CreateACLsResponseResult{ErrorCode: securityDisabled, ErrorMessage: noAuthorizer}
-	})}
+func (c *conn) describeACLs(req *kmsg.DescribeACLsRequest) kmsg.Response {
+	filter := auth.Filter{
+		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
+		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
+	}
+	if err := auth.CheckFilter(filter); err != nil {
+		return failed(req, err)
+	}
+	resp := kmsg.NewPtrDescribeACLsResponse()
+	var last metadata.Pattern
+	for acl := range auth.Select(c.image(), filter) {
+		if acl.Pattern != last {
+			last = acl.Pattern
+			resp.Resources = append(resp.Resources,
+				kmsg.DescribeACLsResponseResource{ResourceType: last.Resource, ResourceName: last.Name, ResourcePatternType: last.Type})
+		}
+		resource := &resp.Resources[len(resp.Resources)-1]
+		resource.ACLs = append(resource.ACLs,
+			kmsg.DescribeACLsResponseResourceACL{Principal: acl.Principal, Host: acl.Host, Operation: acl.Operation, PermissionType: acl.Permission})
+	}
+	return resp
 }
 
-func (*conn) deleteACLs(req *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	return &kmsg.DeleteACLsResponse{Results: each(req.Filters, func(kmsg.DeleteACLsRequestFilter) kmsg.DeleteACLsResponseResult {
-		return kmsg.DeleteACLsResponseResult{ErrorCode: securityDisabled, ErrorMessage: noAuthorizer}
-	})}
+func (c *conn) describeUsers(req *kmsg.DescribeUserSCRAMCredentialsRequest) *kmsg.DescribeUserSCRAMCredentialsResponse {
+	resp, image := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse(), c.image()
+	if len(req.Users) == 0 {
+		for user := range image.Users() {
+			resp.Results = append(resp.Results, describeUser(user))
+		}
+	}
+	mentions := map[string]int{}
+	for _, asked := range req.Users {
+		mentions[asked.Name]++
+	}
+	for _, asked := range req.Users {
+		user := image.User(asked.Name)
+		var err error
+		switch count := mentions[user.Name]; {
+		case count == 0:
+			continue // a repeated name is answered once
+		case count > 1:
+			err, mentions[user.Name] = protocol.Errorf(kerr.DuplicateResource, "The request names the user more than once."), 0
+		case !user.Exists():
+			err = protocol.Errorf(kerr.ResourceNotFound, "The user has no credential.")
+		default:
+			resp.Results = append(resp.Results, describeUser(user))
+			continue
+		}
+		resp.Results = append(resp.Results,
+			kmsg.DescribeUserSCRAMCredentialsResponseResult{User: user.Name, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)})
+	}
+	return resp
+}
+
+func describeUser(user metadata.User) kmsg.DescribeUserSCRAMCredentialsResponseResult {
+	described := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: user.Name}
+	for _, mechanism := range auth.SCRAMs {
+		if credential := mechanism.Of(user); credential != nil {
+			described.CredentialInfos = append(described.CredentialInfos,
+				kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(mechanism), Iterations: credential.Iterations})
+		}
+	}
+	return described
 }
 
 // each returns the answer to every item of a request.

@@ -17,13 +17,22 @@ func ifActive(c *conn, call *wire.Call) error {
 	if err != nil {
 		return err
 	}
-	resp, err := c.Controller.Serve(c.Conn, req)
-	if errors.Is(err, kerr.NotController) {
-		resp = failed(req, protocol.Errorf(kerr.NotController, "Controller %d is not the active one.", c.Node.ID))
-		resp.SetVersion(call.Version)
-	} else if err != nil {
-		return err
+	var fault error
+	resp := c.guarded(req, func() kmsg.Response {
+		resp, err := c.Controller.Serve(c.Conn, req)
+		if err == nil {
+			return resp
+		}
+		if !errors.Is(err, kerr.NotController) {
+			fault = err
+		}
+		return failed(req, protocol.Errorf(kerr.NotController, "Controller %d is not the active one.", c.Node.ID))
+	})
+	if fault != nil {
+		return fault
 	}
+	c.audit(req, resp)
+	resp.SetVersion(call.Version)
 	return call.Reply(resp)
 }
 
@@ -60,7 +69,7 @@ func (c *conn) describeControllers(req *kmsg.DescribeClusterRequest) *kmsg.Descr
 	resp.EndpointType, resp.ClusterID = controllerEndpointType, c.image().PublicClusterID()
 	resp.ControllerID, resp.Brokers = c.Controller.Controllers()
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = c.authorizedOnCluster()
 	}
 	return resp
 }

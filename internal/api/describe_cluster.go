@@ -25,7 +25,7 @@ func (c *conn) describeCluster(req *kmsg.DescribeClusterRequest) *kmsg.DescribeC
 	}
 	resp.ClusterID, resp.ControllerID = image.PublicClusterID(), c.adminBroker(image)
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
+		resp.ClusterAuthorizedOperations = c.authorizedOnCluster()
 	}
 	for b := range image.Brokers() {
 		endpoint, ok := b.Endpoint(c.Listener())

@@ -31,10 +31,16 @@ func (c *conn) describeTopicPartitions(req *kmsg.DescribeTopicPartitionsRequest)
 	}
 	slices.Sort(names)
 	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name < cursor.Topic })
+	for _, name := range withhold(&names, func(name string) bool { return c.may(opDescribe, aTopic, name) }) {
+		resp.Topics = append(resp.Topics,
+			kmsg.DescribeTopicPartitionsResponseTopic{ErrorCode: errTopicDenied.Code, Topic: &name, AuthorizedOperations: operationsNotAsked})
+	}
 	page := slices.Values(names)
 	if len(req.Topics) == 0 {
 		page = func(yield func(string) bool) {
-			image.TopicsFrom(cursor.Topic)(func(topic *metadata.Topic) bool { return yield(topic.Name) })
+			image.TopicsFrom(cursor.Topic)(func(topic *metadata.Topic) bool {
+				return !c.permits(opDescribe, aTopic, topic.Name) || yield(topic.Name)
+			})
 		}
 	}
 
@@ -61,7 +67,7 @@ func (c *conn) describeTopicPartitions(req *kmsg.DescribeTopicPartitionsRequest)
 
 func (c *conn) describePartitions(image *metadata.Image, name string, first, limit int32) kmsg.DescribeTopicPartitionsResponseTopic {
 	described := kmsg.DescribeTopicPartitionsResponseTopic{
-		Topic: &name, IsInternal: protocol.IsInternalTopic(name), AuthorizedOperations: topicOperations,
+		Topic: &name, IsInternal: protocol.IsInternalTopic(name), AuthorizedOperations: c.authorizedOf(topicOperations, aTopic, name),
 	}
 	topic := image.Topic(name)
 	if topic == nil {

@@ -3,6 +3,8 @@ package api
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -11,5 +13,33 @@ func (c *conn) serveFetch(call *wire.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Replicas.Fetch(c.Context(), req.(*kmsg.FetchRequest), c.Listener(), call.ReplyFetch)
+	fetch, from := req.(*kmsg.FetchRequest), replica.Origin{Listener: c.Listener()}
+	if c.Authorizer != nil {
+		from.Rights = c.judgeFetch(fetch)
+	}
+	return c.Replicas.Fetch(c.Context(), fetch, from, call.ReplyFetch)
 }
+
+// judgeFetch returns what a fetch may read. Whoever claims to be a follower without the right is a consumer who may
+// read nothing.
+func (c *conn) judgeFetch(req *kmsg.FetchRequest) replica.Rights {
+	id := &req.ReplicaID
+	if req.Version >= 15 {
+		id = &req.ReplicaState.ID
+	}
+	switch {
+	case *id < 0:
+		return c
+	case c.may(opClusterAction, theCluster, auth.ClusterName):
+		return nil
+	}
+	*id = consumerReplicaID
+	return noRights{}
+}
+
+// MayRead is asked each time that a fetch reads, so a session cannot outlast an ACL.
+func (c *conn) MayRead(topic string) bool { return c.may(opRead, aTopic, topic) }
+
+type noRights struct{}
+
+func (noRights) MayRead(string) bool { return false }

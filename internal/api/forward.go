@@ -30,7 +30,7 @@ func (c *conn) forward(req kmsg.Request) kmsg.Response {
 }
 
 func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Response {
-	resp, err := c.Member.Forward(ctx, req)
+	resp, err := c.Member.ForwardFor(ctx, &c.caller, req)
 	if err != nil {
 		return failed(req, protocol.Errorf(kerr.RequestTimedOut,
 			"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))
@@ -67,58 +67,4 @@ func (c *conn) fillTopicDefaults(req *kmsg.CreateTopicsRequest) {
 			topic.ReplicationFactor = int16(settings.Int("default.replication.factor"))
 		}
 	}
-}
-
-// failed returns the reply that reports err for the whole of a forwarded request.
-func failed(req kmsg.Request, err error) kmsg.Response {
-	code, message := protocol.Code(err), protocol.Message(err)
-	switch req := req.(type) {
-	case *kmsg.CreateTopicsRequest:
-		return &kmsg.CreateTopicsResponse{Topics: each(req.Topics, func(t kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
-			return kmsg.CreateTopicsResponseTopic{Topic: t.Topic, ErrorCode: code, ErrorMessage: message, NumPartitions: -1, ReplicationFactor: -1}
-		})}
-	case *kmsg.DeleteTopicsRequest:
-		topics := append(req.Topics, each(req.TopicNames, func(name string) kmsg.DeleteTopicsRequestTopic {
-			return kmsg.DeleteTopicsRequestTopic{Topic: &name}
-		})...)
-		return &kmsg.DeleteTopicsResponse{Topics: each(topics, func(t kmsg.DeleteTopicsRequestTopic) kmsg.DeleteTopicsResponseTopic {
-			return kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID, ErrorCode: code, ErrorMessage: message}
-		})}
-	case *kmsg.CreatePartitionsRequest:
-		return &kmsg.CreatePartitionsResponse{Topics: each(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) kmsg.CreatePartitionsResponseTopic {
-			return kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: code, ErrorMessage: message}
-		})}
-	case *kmsg.AlterConfigsRequest:
-		return &kmsg.AlterConfigsResponse{Resources: each(req.Resources, func(r kmsg.AlterConfigsRequestResource) kmsg.AlterConfigsResponseResource {
-			return kmsg.AlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName, ErrorCode: code, ErrorMessage: message}
-		})}
-	case *kmsg.IncrementalAlterConfigsRequest:
-		return &kmsg.IncrementalAlterConfigsResponse{Resources: each(req.Resources,
-			func(r kmsg.IncrementalAlterConfigsRequestResource) kmsg.IncrementalAlterConfigsResponseResource {
-				return kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName, ErrorCode: code, ErrorMessage: message}
-			})}
-	case *kmsg.ElectLeadersRequest:
-		return &kmsg.ElectLeadersResponse{ErrorCode: code, Topics: each(req.Topics, func(t kmsg.ElectLeadersRequestTopic) kmsg.ElectLeadersResponseTopic {
-			return kmsg.ElectLeadersResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions, func(p int32) kmsg.ElectLeadersResponseTopicPartition {
-				return kmsg.ElectLeadersResponseTopicPartition{Partition: p, ErrorCode: code, ErrorMessage: message}
-			})}
-		})}
-	case *kmsg.AlterPartitionAssignmentsRequest:
-		return &kmsg.AlterPartitionAssignmentsResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.ListPartitionReassignmentsRequest:
-		return &kmsg.ListPartitionReassignmentsResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.DescribeQuorumRequest:
-		return &kmsg.DescribeQuorumResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.UpdateFeaturesRequest:
-		return &kmsg.UpdateFeaturesResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.UnregisterBrokerRequest:
-		return &kmsg.UnregisterBrokerResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.AddRaftVoterRequest:
-		return &kmsg.AddRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.RemoveRaftVoterRequest:
-		return &kmsg.RemoveRaftVoterResponse{ErrorCode: code, ErrorMessage: message}
-	case *kmsg.UnregisterControllerRequest:
-		return &kmsg.UnregisterControllerResponse{ErrorCode: code, ErrorMessage: message}
-	}
-	panic("no failure reply for the forwarded request " + kmsg.NameForKey(req.Key()))
 }

@@ -54,13 +54,17 @@ func (c *conn) deleteBelow(topic string, asked kmsg.DeleteRecordsRequestTopicPar
 }
 
 func (c *conn) alterReplicaLogDirs(req *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
+	return answerMoves(req, c.move)
+}
+
+func answerMoves(req *kmsg.AlterReplicaLogDirsRequest, move func(topic string, index int32, path string) error) *kmsg.AlterReplicaLogDirsResponse {
 	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	for _, dir := range req.Dirs {
 		for _, topic := range dir.Topics {
 			answers := kmsg.AlterReplicaLogDirsResponseTopic{Topic: topic.Topic}
 			for _, index := range topic.Partitions {
 				answers.Partitions = append(answers.Partitions,
-					kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: protocol.Code(c.move(topic.Topic, index, dir.Dir))})
+					kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: index, ErrorCode: protocol.Code(move(topic.Topic, index, dir.Dir))})
 			}
 			resp.Topics = append(resp.Topics, answers)
 		}

@@ -53,18 +53,21 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = c.authorizedOnCluster()
 	}
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		for topic := range image.Topics() {
-			resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req.Version))
+			if c.permits(opDescribe, aTopic, topic.Name) {
+				resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req.Version))
+			}
 		}
 	} else {
 		resp.Topics = c.describeAsked(image, req, refusals)
 	}
 	for i := range resp.Topics {
-		if resp.Topics[i].AuthorizedOperations = operationsNotAsked; req.IncludeTopicAuthorizedOperations && resp.Topics[i].Topic != nil {
-			resp.Topics[i].AuthorizedOperations = topicOperations
+		t := &resp.Topics[i]
+		if t.AuthorizedOperations = operationsNotAsked; req.IncludeTopicAuthorizedOperations && t.Topic != nil && t.ErrorCode != errTopicDenied.Code {
+			t.AuthorizedOperations = c.authorizedOf(topicOperations, aTopic, *t.Topic)
 		}
 	}
 	return resp
@@ -112,9 +115,15 @@ func (c *conn) describeAsked(image *metadata.Image, req *kmsg.MetadataRequest, r
 		if seen[k] {
 			continue
 		}
-		if seen[k] = true; topic == nil {
+		seen[k] = true
+		switch {
+		case namesByID(asked) && topic != nil && !c.may(opDescribe, aTopic, topic.Name):
+			topics = append(topics, kmsg.MetadataResponseTopic{TopicID: k.id, ErrorCode: errTopicDenied.Code})
+		case !namesByID(asked) && !c.may(opDescribe, aTopic, k.name):
+			topics = append(topics, kmsg.MetadataResponseTopic{Topic: asked.Topic, ErrorCode: errTopicDenied.Code})
+		case topic == nil:
 			topics = append(topics, missing)
-		} else {
+		default:
 			topics = append(topics, c.describeTopic(image, topic, req.Version))
 		}
 	}
@@ -168,12 +177,16 @@ func (c *conn) reachableLeader(image *metadata.Image, p *metadata.Partition) int
 func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
 	var missing []string
 	for _, topic := range asked {
-		if !namesByID(topic) && c.image().Topic(*topic.Topic) == nil {
+		if !namesByID(topic) && c.image().Topic(*topic.Topic) == nil && c.permits(opDescribe, aTopic, *topic.Topic) {
 			missing = append(missing, *topic.Topic)
 		}
 	}
 	if len(missing) == 0 {
 		return nil
+	}
+	refusals := map[string]int16{}
+	for _, name := range withhold(&missing, c.mayCreate) {
+		refusals[name] = errTopicDenied.Code
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
 	defer cancel()
@@ -187,11 +200,12 @@ func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
 		}
 	}
 	if len(create.Topics) == 0 {
-		return nil
+		return refusals
 	}
 	c.fillTopicDefaults(create)
-	refusals := map[string]int16{}
-	for _, topic := range c.forwardWithin(ctx, create).(*kmsg.CreateTopicsResponse).Topics {
+	created := c.forwardWithin(ctx, create).(*kmsg.CreateTopicsResponse)
+	c.audit(create, created)
+	for _, topic := range created.Topics {
 		switch topic.ErrorCode {
 		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code:
 		default:

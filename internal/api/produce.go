@@ -69,6 +69,9 @@ func (c *conn) appendAll(p *produceCall, now time.Time) (failure error) {
 	req, image := &p.request, c.Replicas.Image()
 	p.response = kmsg.ProduceResponse{Version: req.version, Topics: p.response.Topics[:0]}
 	p.results = slices.Grow(p.results[:0], len(req.partitions))[:len(req.partitions)]
+	if c.Authorizer != nil {
+		c.judgeProduce(req, image)
+	}
 	if req.transactionalID != nil {
 		c.verifyAll(req, image, now)
 	}
@@ -95,6 +98,27 @@ func (c *conn) appendAll(p *produceCall, now time.Time) (failure error) {
 	return failure
 }
 
+// judgeProduce marks the topics that the caller may not write to.
+func (c *conn) judgeProduce(req *produceRequest, image *metadata.Image) {
+	isForeign := req.transactionalID != nil && !c.may(opWrite, aTransaction, kbin.UnsafeString(req.transactionalID))
+	for i := range req.topics {
+		asked := &req.topics[i]
+		name := kbin.UnsafeString(asked.name)
+		if req.version >= 13 && !isForeign {
+			topic := image.TopicByID(asked.id)
+			if topic == nil {
+				continue
+			}
+			name = topic.Name
+		}
+		if isForeign {
+			asked.denial = errTransactionDenied
+		} else if !c.may(opWrite, aTopic, name) {
+			asked.denial = errTopicDenied
+		}
+	}
+}
+
 // produceTarget finds a topic, or why nothing may be written to it.
 func produceTarget(image *metadata.Image, req *produceRequest, asked producedTopic) (topic *metadata.Topic, name string, err error) {
 	if req.version >= 13 {
@@ -103,6 +127,8 @@ func produceTarget(image *metadata.Image, req *produceRequest, asked producedTop
 		topic = image.Topic(kbin.UnsafeString(asked.name))
 	}
 	switch {
+	case asked.denial != nil:
+		return nil, string(asked.name), asked.denial
 	case topic == nil && req.version >= 13:
 		return nil, "", kerr.UnknownTopicID
 	case topic == nil:

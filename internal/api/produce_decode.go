@@ -28,6 +28,7 @@ type producedTopic struct {
 	name       []byte
 	id         protocol.UUID
 	partitions int
+	denial     error
 }
 
 type producedPartition struct {

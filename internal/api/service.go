@@ -120,6 +120,9 @@ type conn struct {
 	// Of the request being served.
 	route    *route
 	clientID string
+	denials  int
+
+	veiled veiledAssignment
 }
 
 func (c *conn) Route(key int16) (wire.Route, bool) {
@@ -137,6 +140,6 @@ func (c *conn) Serve(call *wire.Call) error {
 		}
 		return fmt.Errorf("%s is served from version %d to %d, not at %d", r.name(), r.minVersion, r.maxVersion, call.Version)
 	}
-	c.route, c.clientID = r, call.ClientID
+	c.route, c.clientID, c.denials = r, call.ClientID, 0
 	return c.serveAuthorized(call)
 }

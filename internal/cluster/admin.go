@@ -23,10 +23,24 @@ func (t *term) forwarded(ctx context.Context, f forwarded) ([]byte, error) {
 	if err := req.ReadFrom(f.Body); err != nil {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "The forwarded %s request is malformed.", kmsg.NameForKey(f.Key))
 	}
-	resp, err := t.administer(ctx, f.ID, req)
+	var err error
+	answer := func() (resp kmsg.Response) {
+		if resp, err = t.administer(ctx, f.ID, req); err != nil {
+			return req.ResponseKind()
+		}
+		return resp
+	}
+	var resp kmsg.Response
+	// A repeat was judged the first time, and may since have removed what that took, such as the caller's own ACL.
+	if gate := t.c.options.Gate; gate == nil || f.Caller == nil || t.c.history.hasReceipt(f.ID) {
+		resp = answer()
+	} else {
+		resp = gate(*f.Caller, req, answer)
+	}
 	if err != nil {
 		return nil, err
 	}
+	resp.SetVersion(f.Version)
 	return resp.AppendTo(nil), nil
 }
 
@@ -49,6 +63,12 @@ func (t *term) administer(ctx context.Context, id protocol.UUID, req kmsg.Reques
 		return change(ctx, t, id, req, (*controller.Controller).AlterReassignments)
 	case *kmsg.UnregisterBrokerRequest:
 		return change(ctx, t, id, req, (*controller.Controller).UnregisterBroker)
+	case *kmsg.CreateACLsRequest:
+		return change(ctx, t, id, req, (*controller.Controller).CreateACLs)
+	case *kmsg.DeleteACLsRequest:
+		return change(ctx, t, id, req, (*controller.Controller).DeleteACLs)
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		return change(ctx, t, id, req, (*controller.Controller).AlterUsers)
 	case *kmsg.UpdateFeaturesRequest:
 		return t.updateFeatures(ctx, id, req)
 	case *kmsg.ListPartitionReassignmentsRequest:

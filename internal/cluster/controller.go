@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -28,6 +30,10 @@ type ControllerOptions struct {
 	Dir string
 	// PublicID is the id to show clients, if this controller founds the cluster. If empty, that is the cluster's own.
 	PublicID string
+	// FirstUsers are the users of a cluster that this controller founds.
+	FirstUsers []metadata.User
+	// Gate gives the answer to a forwarded request, as far as its caller's rights go. It may be nil.
+	Gate func(caller auth.Caller, req kmsg.Request, answer func() kmsg.Response) kmsg.Response
 	// ClusterID is the id in the node's directories, or zero. Adopt is given the quorum's once it is known.
 	ClusterID protocol.UUID
 	Adopt     func(protocol.UUID) error
@@ -101,11 +107,20 @@ func (c *Controller) Image() *metadata.Image { return c.history.image.Load() }
 // HasLeader reports whether the controller knows the quorum's leader.
 func (c *Controller) HasLeader() bool { return c.quorum.View().Leader != nil }
 
+// IsLoaded reports whether the controller has, since it started, caught up with a leader. Until then its image may be
+// far older than when it stopped.
+func (c *Controller) IsLoaded() bool {
+	return c.quorum.HasCaughtUp() && !c.Image().ClusterID().IsZero()
+}
+
+// Changed is closed when there is a newer image than Image returns afterwards.
+func (c *Controller) Changed() <-chan struct{} { return c.history.grown.next() }
+
 // Ready waits until the controller knows a leader and has the cluster's metadata.
 func (c *Controller) Ready(ctx context.Context) error {
 	for {
 		view, grown := c.quorum.View(), c.history.grown.next()
-		if view.Leader != nil && !c.Image().ClusterID().IsZero() {
+		if view.Leader != nil && c.IsLoaded() {
 			return nil
 		}
 		select {

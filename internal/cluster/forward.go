@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
@@ -27,6 +28,11 @@ func ask[R, Q any](ctx context.Context, m *Member, key int16, body Q) (R, error)
 // REQUEST_TIMED_OUT. A request whose reply was lost is sent again, and gets that reply (see receipts). The reply
 // has the request's version.
 func (m *Member) Forward(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	return m.ForwardFor(ctx, nil, req)
+}
+
+// ForwardFor is Forward with the rights of a caller rather than the broker's own.
+func (m *Member) ForwardFor(ctx context.Context, caller *auth.Caller, req kmsg.Request) (kmsg.Response, error) {
 	if private, ok := req.(*wire.Private); ok && private.APIKey == BackupKey && private.Version == 0 {
 		var resp reply[[]byte]
 		var err error
@@ -35,7 +41,8 @@ func (m *Member) Forward(ctx context.Context, req kmsg.Request) (kmsg.Response, 
 		}
 		return quorum.Reply(private, resp), nil
 	}
-	body, err := ask[[]byte](ctx, m, forwardKey, forwarded{Key: req.Key(), Version: req.GetVersion(), Body: req.AppendTo(nil), ID: protocol.NewUUID()})
+	body, err := ask[[]byte](ctx, m, forwardKey,
+		forwarded{Key: req.Key(), Version: req.GetVersion(), Body: req.AppendTo(nil), ID: protocol.NewUUID(), Caller: caller})
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,13 @@ func (r *receipts) add(receipt *metadata.Receipt) {
 	}
 }
 
+func (h *history) hasReceipt(id protocol.UUID) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_, ok := h.receipts.replies[id]
+	return ok
+}
+
 // recall fills resp with the reply that the request has had, if it has had one. It is for use within a decision.
 func (t *term) recall(id protocol.UUID, resp kmsg.Response) bool {
 	reply, ok := t.pending.replies[id]

@@ -5,6 +5,7 @@ package cluster
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -135,6 +136,8 @@ type forwarded struct {
 	Body    []byte `cbor:"3,keyasint"`
 	// ID is the same in every attempt.
 	ID protocol.UUID `cbor:"4,keyasint"`
+	// Caller is nil if the request is the broker's own.
+	Caller *auth.Caller `cbor:"5,keyasint,omitempty"`
 }
 
 type nothing struct{}

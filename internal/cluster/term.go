@@ -108,7 +108,7 @@ func (t *term) begin() bool {
 			founders = append(founders, controller.Founder{ID: m.NodeID, Rack: m.Rack})
 		}
 	}
-	if !t.commit(t.core.Found(image, view.ClusterID, c.options.PublicID, founders)) {
+	if !t.commit(t.core.Found(image, view.ClusterID, c.options.PublicID, founders, c.options.FirstUsers...)) {
 		return false
 	}
 	if len(view.Members) > 1 {

@@ -30,7 +30,7 @@ type Founder struct {
 
 // Found writes a new cluster's first records. It decides nothing if the image has them already.
 // Clients are shown publicID, or if that is empty, id.
-func (c *Controller) Found(image *metadata.Image, id protocol.UUID, publicID string, founders []Founder) Decision {
+func (c *Controller) Found(image *metadata.Image, id protocol.UUID, publicID string, founders []Founder, users ...metadata.User) Decision {
 	x := c.begin(image)
 	if !image.ClusterID().IsZero() {
 		return x.decide()
@@ -44,6 +44,9 @@ func (c *Controller) Found(image *metadata.Image, id protocol.UUID, publicID str
 	for _, founder := range founders {
 		x.emit(metadata.Record{Broker: &metadata.Broker{ID: founder.ID, Rack: founder.Rack, Fenced: true, Combined: true}})
 		c.sessions[founder.ID] = &session{}
+	}
+	for _, user := range users {
+		x.emit(metadata.Record{User: &user})
 	}
 	return x.decide()
 }

@@ -27,6 +27,9 @@ func (m *Image) User(name string) User {
 // Users yields the users by name.
 func (m *Image) Users() iter.Seq[User] { return m.users.from(User{}) }
 
+// SharesUsers reports whether no user has changed between two images. It may miss that they are the same.
+func (m *Image) SharesUsers(other *Image) bool { return m.users == other.users }
+
 // Exists reports whether the user has a credential.
 func (u User) Exists() bool { return u.SHA256 != nil || u.SHA512 != nil }
 

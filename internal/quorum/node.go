@@ -155,6 +155,13 @@ func (n *node) handle(ready raft.Ready) error {
 			n.send(m)
 		}
 	}
+	if !n.q.caughtUp.Load() && n.leader != raft.None && n.applied >= status.GetCommit() {
+		// What a new leader calls committed is behind until an entry of its own term is.
+		if term, err := n.memory.Term(n.applied); err == nil && term == status.GetTerm() {
+			n.q.caughtUp.Store(true)
+			n.publish()
+		}
+	}
 	return nil
 }
 

@@ -83,15 +83,19 @@ type Quorum struct {
 	workers sync.WaitGroup
 	failed  sync.Once
 
-	view    atomic.Pointer[View]
-	started chan struct{} // closed once the node belongs to a quorum, and calls are served
-	greeted chan struct{} // another controller has been heard while this one looks for its quorum
-	calls   chan func(*node)
+	view     atomic.Pointer[View]
+	caughtUp atomic.Bool
+	started  chan struct{} // closed once the node belongs to a quorum, and calls are served
+	greeted  chan struct{} // another controller has been heard while this one looks for its quorum
+	calls    chan func(*node)
 
 	mu      sync.Mutex
 	watched map[*wire.Conn]bool
 	closed  bool
 }
+
+// HasCaughtUp reports whether the node has, since it started, applied all that a leader told it was committed.
+func (q *Quorum) HasCaughtUp() bool { return q.caughtUp.Load() }
 
 // View is what a controller knows of its quorum at one moment.
 type View struct {

@@ -11,6 +11,15 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
+// Origin is the connection that a fetch came in on.
+type Origin struct {
+	Listener string
+	Rights   Rights // nil for all
+}
+
+// Rights says which topics a reader may read.
+type Rights interface{ MayRead(topic string) bool }
+
 // reader is who a fetch is from.
 type reader struct {
 	version     int16
@@ -19,12 +28,13 @@ type reader struct {
 	visibility  Visibility
 	rack        string
 	listener    string
+	rights      Rights
 }
 
 func (r *reader) isFollower() bool { return r.replica >= 0 }
 
-func newReader(req *kmsg.FetchRequest, listener string) reader {
-	r := reader{version: req.Version, replica: req.ReplicaID, brokerEpoch: -1, rack: req.Rack, listener: listener}
+func newReader(req *kmsg.FetchRequest, from Origin) reader {
+	r := reader{version: req.Version, replica: req.ReplicaID, brokerEpoch: -1, rack: req.Rack, listener: from.Listener, rights: from.Rights}
 	if req.Version >= 15 {
 		r.replica, r.brokerEpoch = req.ReplicaState.ID, req.ReplicaState.Epoch
 	}
@@ -53,11 +63,11 @@ type fetch struct {
 	throttleRest time.Duration
 }
 
-// Fetch serves a Fetch request that came in on the named listener. It waits as the request asks, or until ctx
-// ends, and gives send the reply, which is valid only during that call.
-func (s *Set) Fetch(ctx context.Context, req *kmsg.FetchRequest, listener string, send func(*wire.FetchReply) error) error {
+// Fetch serves a Fetch request. It waits as the request asks, or until ctx ends, and gives
+// send the reply, which is valid only during that call.
+func (s *Set) Fetch(ctx context.Context, req *kmsg.FetchRequest, from Origin, send func(*wire.FetchReply) error) error {
 	now := time.Now()
-	f := fetch{set: s, settings: s.settings.Load(), reader: newReader(req, listener)}
+	f := fetch{set: s, settings: s.settings.Load(), reader: newReader(req, from)}
 	var err error
 	if f.session, err = s.sessions.acquire(req, &f.reader, f.settings.sessionSlots, now); err != nil {
 		return send(&wire.FetchReply{ErrorCode: protocol.Code(err)})

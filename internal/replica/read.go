@@ -25,6 +25,12 @@ func (f *fetch) read(e *entry, now time.Time) {
 	} else {
 		topic = image.Topic(e.key.topic)
 	}
+	if f.reader.rights != nil && !f.mayRead(e, topic) {
+		e.attach(nil)
+		f.isUrgent, e.answer.ErrorCode = true, kerr.TopicAuthorizationFailed.Code
+		e.answer.Aborted = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+		return
+	}
 	p, err := f.set.Find(topic, e.key.partition)
 	if e.attach(p); err == nil {
 		err = f.readPartition(e, now)
@@ -50,6 +56,14 @@ func (f *fetch) read(e *entry, now time.Time) {
 	if f.reader.isFollower() && errors.Is(err, kerr.OffsetOutOfRange) {
 		e.answer.StartOffset = p.log.StartOffset() // where it starts again
 	}
+}
+
+// mayRead judges a name whether or not a topic has it, so that the answer does not tell.
+func (f *fetch) mayRead(e *entry, topic *metadata.Topic) bool {
+	if !f.session.byID {
+		return f.reader.rights.MayRead(e.key.topic)
+	}
+	return topic == nil || f.reader.rights.MayRead(topic.Name)
 }
 
 func (e *entry) resetAnswer() {
