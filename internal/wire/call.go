@@ -17,7 +17,8 @@ type Call struct {
 	ClientID string
 	Body     []byte
 
-	header replyHeader
+	header      replyHeader
+	maxElements int
 }
 
 // replyHeader is what a reply needs of its request.
@@ -82,12 +83,31 @@ func (c *Call) Decode() (kmsg.Request, error) {
 		if req = kmsg.RequestForKey(c.Key); req == nil {
 			return nil, fmt.Errorf("API key %d is unknown", c.Key)
 		}
+		if limit := c.maxElements; limit > 0 && len(c.Body) > limit && countElements(c.Key, c.Version, c.Body, limit).count > limit {
+			return nil, fmt.Errorf("a %s request has more than the limit of %d elements", kmsg.NameForKey(c.Key), limit)
+		}
 	}
 	req.SetVersion(c.Version)
 	if err := req.ReadFrom(c.Body); err != nil {
 		return nil, fmt.Errorf("malformed %s request of version %d", kmsg.NameForKey(c.Key), c.Version)
 	}
 	return req, nil
+}
+
+// IsLarge reports whether the request holds memory of its route's Budget.
+func (c *Call) IsLarge() bool { return c.Conn.frames.large != nil }
+
+// LeaveBudget stops counting the request against its route's Budget. It is for one that waits for the requests of
+// others, which might otherwise wait for its memory.
+func (c *Call) LeaveBudget() { c.Conn.frames.lease.release() }
+
+// AwaitRoom comes before the work on a reply that may be far larger than its request. It blocks while the memory
+// for replies is used up by those that their peers have not taken yet.
+func (c *Call) AwaitRoom() error {
+	if !c.Conn.replies.memory.isShort() {
+		return nil
+	}
+	return c.Conn.leaseForReply(maxGatherBytes) // a guess, which lets those who waited go on a few at a time
 }
 
 // Reply queues resp, encoded at the version that it names. The caller may reuse resp afterwards.

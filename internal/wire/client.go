@@ -12,6 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+const (
+	// keptRequestBytes is the largest request buffer that a client holds on to.
+	keptRequestBytes = 16 << 10
+	// trustedReplyBytes is the memory that a reply gets for its announcement alone.
+	trustedReplyBytes = 16 << 20
+)
+
 // Dialer opens a connection to a node.
 type Dialer func(ctx context.Context, address string) (net.Conn, error)
 
@@ -71,7 +78,7 @@ func (c *Client) exchange(req kmsg.Request) (kmsg.Response, error) {
 	if frame == nil {
 		return nil, errors.New("the request holds a string too long for its version")
 	}
-	if cap(frame) <= keptBufferBytes {
+	if cap(frame) <= keptRequestBytes {
 		c.request = frame
 	}
 	if _, err := c.socket.Write(frame); err != nil {
@@ -98,7 +105,7 @@ func (c *Client) readReply() ([]byte, error) {
 	if c.reply != nil {
 		c.reply.Release()
 	}
-	c.reply = NewBuffer(0)
+	c.reply = NewBuffer(bufferSlackBytes)
 	got := c.reply.Bytes[:cap(c.reply.Bytes)]
 	n, err := io.ReadAtLeast(c.socket, got, headBytes)
 	if err != nil {
@@ -108,14 +115,17 @@ func (c *Client) readReply() ([]byte, error) {
 	if total < n || int32(binary.BigEndian.Uint32(got[sizeBytes:])) != c.correlationID {
 		return nil, fmt.Errorf("%s does not answer in Kafka's protocol", c.address)
 	}
-	if total > len(got) {
-		whole := NewBuffer(total)
-		got = append(whole.Bytes, got[:n]...)
-		c.reply.Release()
-		c.reply = whole
-	}
-	if _, err := io.ReadFull(c.socket, got[n:total]); err != nil {
-		return nil, err
+	for n < total {
+		if total > cap(got) {
+			grown := NewBuffer(min(total, max(trustedReplyBytes, largeFrameGrowth*n)))
+			got = append(grown.Bytes, got[:n]...)
+			c.reply.Release()
+			c.reply = grown
+		}
+		more, err := io.ReadFull(c.socket, got[n:min(total, cap(got))])
+		if n += more; err != nil {
+			return nil, err
+		}
 	}
 	return got[headBytes:total], nil
 }

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,20 +20,28 @@ type Conn struct {
 	listener string
 	socket   net.Conn
 	ctx      context.Context
-	cancel   context.CancelFunc
-	frames   frameReader // used only by the connection's goroutine
+	cancel   context.CancelCauseFunc
 	replies  replyQueue
+	isNode   atomic.Bool
+
+	watched  watchedSocket // all reads and writes go through it
+	patience patience
+
+	// Used only by the connection's goroutine.
+	frames     frameReader
+	replyLease lease
+	mutedUntil time.Time
 
 	mu      sync.Mutex
 	closed  bool
 	onClose []func()
 }
 
-func newConn(parent context.Context, listener string, socket net.Conn) *Conn {
-	c := &Conn{listener: listener, socket: socket}
-	c.ctx, c.cancel = context.WithCancel(parent)
-	c.replies.init(socket)
-	c.frames.init(c.ctx, socket, c.replies.flush)
+func (s *Server) newConn(listener string, socket net.Conn) *Conn {
+	c := &Conn{listener: listener, socket: socket, watched: watchedSocket{Conn: socket}}
+	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
+	c.replies.init(&c.watched, &s.replies)
+	c.frames.init(c.ctx, &c.watched, &s.buffers, c.replies.flush)
 	return c
 }
 
@@ -63,29 +71,74 @@ func (c *Conn) OnClose(f func()) {
 	}
 }
 
+// MarkAsNode says that the peer is another node. It is then never closed for being idle, and its replies do not wait
+// for memory behind those to clients.
+func (c *Conn) MarkAsNode() {
+	if !c.isNode.Load() {
+		c.isNode.Store(true)
+	}
+}
+
+// Mute has the connection serve no further request until the time has passed. Replies still leave. Only a handler
+// may call it.
+func (c *Conn) Mute(d time.Duration) { c.mutedUntil = time.Now().Add(d) }
+
+func (c *Conn) awaitUnmuted() error {
+	if err := c.replies.flush(); err != nil {
+		return err
+	}
+	// It counts as idle meanwhile, or a peer that has left would keep its place for as long as it was muted.
+	c.watched.awaits.Store(awaitsRequest)
+	defer c.watched.awaits.Store(awaitsNothing)
+	select {
+	case <-time.After(time.Until(c.mutedUntil)):
+	case <-c.ctx.Done():
+	}
+	c.mutedUntil = time.Time{}
+	return c.ctx.Err()
+}
+
+var errNoReplyMemory = errors.New("no memory became free for a reply: other peers are not taking theirs")
+
+func (c *Conn) leaseForReply(sizeBytes int) error {
+	switch memory := c.replies.memory; {
+	case c.isNode.Load():
+		c.replyLease.force(memory, sizeBytes)
+	case !c.replyLease.tryGrow(memory, sizeBytes):
+		ctx, cancel := context.WithTimeoutCause(c.ctx, frameTimeout, errNoReplyMemory)
+		defer cancel()
+		return c.replyLease.awaitGrow(ctx, memory, sizeBytes)
+	}
+	return nil
+}
+
 // interrupt makes the connection's goroutine return. The context must have ended first.
-func (c *Conn) interrupt() {
+func (c *Conn) interrupt(writeTimeout time.Duration) {
 	_ = c.socket.SetReadDeadline(time.Unix(1, 0))
-	_ = c.socket.SetWriteDeadline(time.Now().Add(closingWriteTimeout))
+	_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 	c.replies.abandon()
 }
 
-func (c *Conn) serve(handler Handler, logger *slog.Logger) {
+func (c *Conn) serve(accept func(*Conn) Handler, log *closingLog) {
 	defer c.close()
 	defer func() {
 		if cause := recover(); cause != nil {
-			logger.Error("closing a connection after a bug in its request",
+			log.logger.Error("closing a connection after a bug in its request",
 				"remote", c.RemoteAddr().String(), "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
-	call := &Call{Conn: c}
-	for {
-		if err := c.serveNext(handler, call); err != nil {
-			if c.ctx.Err() == nil && !isDisconnect(err) {
-				logger.Info("closing a connection", "remote", c.RemoteAddr().String(), "cause", err.Error())
-			}
-			return
+	handler, call := accept(c), &Call{Conn: c}
+	var err error
+	for err == nil {
+		if err = c.serveNext(handler, call); err == nil && !c.mutedUntil.IsZero() {
+			err = c.awaitUnmuted()
 		}
+	}
+	if c.ctx.Err() != nil {
+		err = context.Cause(c.ctx)
+	}
+	if !isOrdinaryEnd(err) {
+		log.note("closing a connection", c.RemoteAddr(), err)
 	}
 }
 
@@ -110,6 +163,8 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 		return err
 	}
 	defer c.frames.release()
+	defer c.replyLease.release()
+	call.maxElements = route.MaxElements
 	frame, err := c.frames.read(size, route.Budget)
 	if err != nil {
 		return err
@@ -122,10 +177,11 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 }
 
 func (c *Conn) close() {
-	c.cancel()
-	c.interrupt()
+	c.cancel(nil)
+	c.interrupt(closingWriteTimeout)
 	c.replies.close()
 	c.socket.Close()
+	c.frames.bufLease.release()
 
 	c.mu.Lock()
 	c.closed = true
@@ -136,8 +192,9 @@ func (c *Conn) close() {
 	}
 }
 
-// isDisconnect reports whether err only says that the peer went away.
-func isDisconnect(err error) bool {
+// isOrdinaryEnd reports whether err only says that the peer went away or was idle, or that the server closes.
+func isOrdinaryEnd(err error) bool {
 	_, isSocketError := errors.AsType[*net.OpError](err)
-	return isSocketError || errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, net.ErrClosed)
+	return isSocketError || errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, context.Canceled) || errors.Is(err, errIdle)
 }

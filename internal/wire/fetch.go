@@ -21,8 +21,9 @@ type Records interface {
 
 // FetchReply is a Fetch response whose records are still on disk.
 type FetchReply struct {
-	ErrorCode int16
-	SessionID int32
+	ThrottleMs int32
+	ErrorCode  int16
+	SessionID  int32
 	// Neighbours of the same topic share one entry in the reply's list of topics.
 	Partitions []FetchedPartition
 	Brokers    []kmsg.FetchResponseBroker
@@ -65,7 +66,7 @@ func (c *Call) ReplyFetch(reply *FetchReply) error {
 	e := fetchEncoder{version: c.Version, flexible: isFlexible(c.Key, c.Version), out: c.header.begin(head.Bytes)}
 	e.encode(reply)
 	binary.BigEndian.PutUint32(e.out, uint32(len(e.out)-sizeBytes+e.spliceBytes))
-	return writeSpliced(c.Conn.socket, e.out, e.splices)
+	return c.Conn.writeSpliced(e.out, e.splices)
 }
 
 // splice marks where in the encoded bytes some records belong.
@@ -85,7 +86,7 @@ type fetchEncoder struct {
 
 func (e *fetchEncoder) encode(reply *FetchReply) {
 	if e.version >= 1 {
-		e.out = kbin.AppendInt32(e.out, 0) // throttle time
+		e.out = kbin.AppendInt32(e.out, reply.ThrottleMs)
 	}
 	if e.version >= 7 {
 		e.out = kbin.AppendInt32(kbin.AppendInt16(e.out, reply.ErrorCode), reply.SessionID)

@@ -92,6 +92,7 @@ func TestFetchRepliesMatchKmsgByteForByte(t *testing.T) {
 		for round := range 10 * 19 {
 			req := &kmsg.FetchRequest{Version: int16(round % 19)}
 			ours, theirs := randomFetch(random, file, content)
+			ours.ThrottleMs, theirs.ThrottleMillis = int32(round), int32(round)
 			replies <- ours
 			send(t, socket, new(kmsg.RequestFormatter).AppendRequest(nil, req, 9))
 			_, got, err := readFrame(socket)

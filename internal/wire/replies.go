@@ -12,8 +12,8 @@ const (
 	maxWaitingReplies = 1024
 	maxUnwrittenBytes = 256 << 10
 
-	// keptBufferBytes is the largest reply buffer that a connection holds on to.
-	keptBufferBytes = 16 << 10
+	// keptBufferBytes is the largest reply buffer that a connection holds on to, and has without a lease.
+	keptBufferBytes = 4 << 10
 )
 
 // replyQueue writes a connection's replies in the order of their requests, those that are ready together in one
@@ -21,6 +21,8 @@ const (
 // goroutine, so that whoever completes it never waits for a slow peer.
 type replyQueue struct {
 	socket net.Conn
+	memory *pool
+	lease  lease // of the goroutine that is writing
 
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -39,8 +41,8 @@ type Deferred struct {
 	frame  []byte // set if the reply was done before its turn
 }
 
-func (q *replyQueue) init(socket net.Conn) {
-	q.socket = socket
+func (q *replyQueue) init(socket net.Conn, memory *pool) {
+	q.socket, q.memory = socket, memory
 	q.changed.L = &q.mu
 }
 
@@ -111,7 +113,11 @@ func (q *replyQueue) writeAll() {
 		frames := q.unwritten
 		q.unwritten, q.spare = q.spare[:0], nil
 		q.mu.Unlock()
+		if cap(frames) > keptBufferBytes {
+			q.lease.force(q.memory, cap(frames))
+		}
 		_, err := q.socket.Write(frames)
+		q.lease.release()
 		q.mu.Lock()
 		if cap(frames) <= keptBufferBytes {
 			q.spare = frames
@@ -167,6 +173,13 @@ func (q *replyQueue) await(satisfied func() bool) error {
 		return q.err
 	}
 	return net.ErrClosed
+}
+
+// owesReply reports whether a deferred reply is still to come.
+func (q *replyQueue) owesReply() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting) > 0
 }
 
 func (q *replyQueue) abandon() {

@@ -10,10 +10,13 @@ import (
 )
 
 // directSocket is a socket that the kernel can fill from a file.
-type directSocket struct{ raw syscall.RawConn }
+type directSocket struct {
+	raw     syscall.RawConn
+	watched *watchedSocket
+}
 
-func newDirectSocket(socket net.Conn) *directSocket {
-	tcp, ok := socket.(*net.TCPConn)
+func newDirectSocket(socket *watchedSocket) *directSocket {
+	tcp, ok := socket.Conn.(*net.TCPConn)
 	if !ok {
 		return nil
 	}
@@ -21,12 +24,14 @@ func newDirectSocket(socket net.Conn) *directSocket {
 	if err != nil {
 		return nil
 	}
-	return &directSocket{raw: raw}
+	return &directSocket{raw: raw, watched: socket}
 }
 
 // send writes head and then a range of a file. It keeps an offset of its own: the file's position, which
 // TCPConn.ReadFrom would move, is shared with other readers.
 func (s *directSocket) send(head []byte, file int, position int64, size int) error {
+	s.watched.isWriting.Store(true)
+	defer s.watched.isWriting.Store(false)
 	var failure error
 	err := s.raw.Write(func(socket uintptr) (done bool) {
 		for size > 0 {
@@ -40,6 +45,7 @@ func (s *directSocket) send(head []byte, file int, position int64, size int) err
 				n, err = unix.Sendfile(int(socket), file, &position, size)
 				size -= max(n, 0)
 			}
+			s.watched.movedBytes.Add(int64(max(n, 0)))
 			switch {
 			case errors.Is(err, unix.EAGAIN):
 				return false

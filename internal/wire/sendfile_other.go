@@ -2,14 +2,11 @@
 
 package wire
 
-import (
-	"errors"
-	"net"
-)
+import "errors"
 
 // directSocket exists only on Linux. Elsewhere records are read and written.
 type directSocket struct{}
 
-func newDirectSocket(net.Conn) *directSocket { return nil }
+func newDirectSocket(*watchedSocket) *directSocket { return nil }
 
 func (*directSocket) send([]byte, int, int64, int) error { return errors.ErrUnsupported }

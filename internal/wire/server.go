@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -15,6 +16,8 @@ import (
 type Route struct {
 	// MaxFrameBytes is checked before the frame is read, since decoding can take many times its size.
 	MaxFrameBytes int
+	// MaxElements bounds the elements of all a request's arrays together, before Decode allocates for them. Zero means no bound.
+	MaxElements int
 	// Pipelined requests start while earlier ones still wait for their replies. Any other request is a
 	// barrier: it starts once every earlier reply is written.
 	Pipelined bool
@@ -33,24 +36,60 @@ type Handler interface {
 	Serve(call *Call) error
 }
 
+// Door decides which peers a server's listeners let in, and for how long.
+type Door interface {
+	// Admit returns why a peer is refused, or what to call when it has left. While it blocks, the listener accepts nobody.
+	Admit(ctx context.Context, listener string, peer netip.Addr) (leave func(), err error)
+	// MaxIdle is negative where connections may be idle for good.
+	MaxIdle() time.Duration
+}
+
+type openDoor struct{}
+
+func (openDoor) Admit(context.Context, string, netip.Addr) (func(), error) { return func() {}, nil }
+func (openDoor) MaxIdle() time.Duration                                    { return -1 }
+
+// The memory of a server for replies that peers have not taken yet, and for connections' own buffers past their free size.
+const (
+	replyMemoryBytes  = 64 << 20
+	bufferMemoryBytes = 32 << 20
+)
+
 // Server owns listeners and their connections.
 type Server struct {
 	accept func(*Conn) Handler
 	logger *slog.Logger
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	replies, buffers pool
+	closings         closingLog
 
-	mu        sync.Mutex
-	listeners []net.Listener
-	conns     map[*Conn]struct{}
+	ctx      context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+	watching sync.Once
+
+	mu           sync.Mutex
+	door         Door
+	frameTimeout time.Duration
+	listeners    []net.Listener
+	conns        map[*Conn]struct{}
 }
 
 // NewServer returns a server that calls accept for each new connection.
 func NewServer(accept func(*Conn) Handler, logger *slog.Logger) *Server {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &Server{accept: accept, logger: logger, ctx: ctx, cancel: cancel, conns: map[*Conn]struct{}{}}
+	s := &Server{
+		accept: accept, logger: logger, door: openDoor{}, frameTimeout: frameTimeout, conns: map[*Conn]struct{}{},
+		replies: pool{limitBytes: replyMemoryBytes}, buffers: pool{limitBytes: bufferMemoryBytes}, closings: closingLog{logger: logger},
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// SetDoor must come before Listen. Without it everyone is let in.
+func (s *Server) SetDoor(door Door) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.door = door
 }
 
 // Listen serves the connections of a bound listener, which the server now owns. It returns at once.
@@ -69,7 +108,7 @@ func (s *Server) acceptLoop(name string, listener net.Listener) {
 	for {
 		socket, err := listener.Accept()
 		if err == nil {
-			s.Attach(name, socket)
+			s.admit(name, socket)
 			continue
 		}
 		if errors.Is(err, net.ErrClosed) {
@@ -85,18 +124,36 @@ func (s *Server) acceptLoop(name string, listener net.Listener) {
 	}
 }
 
-// Attach serves one connection as if the named listener had accepted it. It returns at once.
-func (s *Server) Attach(listener string, socket net.Conn) {
+func (s *Server) admit(listener string, socket net.Conn) {
+	peer, _ := netip.ParseAddrPort(socket.RemoteAddr().String())
+	leave, err := s.door.Admit(s.ctx, listener, peer.Addr().Unmap().WithZone(""))
+	if err != nil {
+		socket.Close()
+		if s.ctx.Err() == nil {
+			s.closings.note("refusing a connection", socket.RemoteAddr(), err)
+		}
+		return
+	}
+	s.attach(listener, socket, leave)
+}
+
+// Attach serves one connection as if the named listener had accepted it, and the Door let it in. It returns at once.
+func (s *Server) Attach(listener string, socket net.Conn) { s.attach(listener, socket, func() {}) }
+
+func (s *Server) attach(listener string, socket net.Conn, leave func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		socket.Close()
+		leave()
 		return
 	}
-	conn := newConn(s.ctx, listener, socket)
+	conn := s.newConn(listener, socket)
 	s.conns[conn] = struct{}{}
+	s.watching.Do(func() { s.running.Go(s.watch) })
 	s.running.Go(func() {
-		conn.serve(s.accept(conn), s.logger)
+		conn.serve(s.accept, &s.closings)
+		leave()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.conns, conn)
@@ -119,7 +176,7 @@ func (s *Server) Close() {
 		listener.Close()
 	}
 	for conn := range s.conns {
-		conn.interrupt()
+		conn.interrupt(closingWriteTimeout)
 	}
 	s.mu.Unlock()
 	s.running.Wait()

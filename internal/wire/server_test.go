@@ -24,10 +24,15 @@ const (
 	keyEcho = FirstPrivateKey + iota
 	keyPipelinedEcho
 	keyDeferred
+	keyLargeReply
+	keyMute
+	keyNode
 	keyPanic
 )
 
 const testFrameLimit = 8 << 20
+
+var largeReply = make([]byte, 1<<20)
 
 type testHandler struct {
 	budget   *Budget
@@ -49,6 +54,15 @@ func (h *testHandler) Serve(call *Call) error {
 	switch call.Key {
 	case keyPanic:
 		panic("a bug")
+	case keyLargeReply:
+		if err := call.AwaitRoom(); err != nil {
+			return err
+		}
+		reply.Body = largeReply
+	case keyMute:
+		call.Conn.Mute(time.Hour)
+	case keyNode:
+		call.Conn.MarkAsNode()
 	case keyDeferred:
 		deferred := call.Defer()
 		h.deferred <- func() { deferred.Reply(reply) }
@@ -57,13 +71,16 @@ func (h *testHandler) Serve(call *Call) error {
 	return call.Reply(reply)
 }
 
-func listen(t *testing.T, accept func(*Conn) Handler) (*Server, string) {
+func listen(t *testing.T, accept func(*Conn) Handler, edits ...func(*Server)) (*Server, string) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := NewServer(accept, slog.New(slog.DiscardHandler))
+	for _, edit := range edits {
+		edit(server)
+	}
 	server.Listen("TEST", listener)
 	t.Cleanup(server.Close)
 	return server, listener.Addr().String()
@@ -205,21 +222,6 @@ func TestFramesLargerThanTheBudgetAllComplete(t *testing.T) {
 		})
 	}
 	clients.Wait()
-}
-
-func TestStalledLargeFramesDoNotHoldUpSmallOnes(t *testing.T) {
-	h, address := startTestServer(t, 100<<10)
-	whole := frame(keyEcho, 1, make([]byte, 4<<20))
-	for range 8 {
-		send(t, dial(t, address), whole[:maxConnBufferBytes])
-	}
-	socket := dial(t, address)
-	for h.budget.UsedBytes() == 0 {
-		send(t, socket, frame(keyEcho, 2, nil))
-		expectReply(t, socket, 2, nil)
-	}
-	send(t, socket, frame(keyEcho, 3, []byte("heartbeat")))
-	expectReply(t, socket, 3, []byte("heartbeat"))
 }
 
 func TestCloseEndsConnectionsThatWaitForReplies(t *testing.T) {

@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"net"
-
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
@@ -15,22 +13,32 @@ const (
 
 // writeSpliced writes encoded with the records at their places. Large ranges go by sendfile where socket and file
 // allow it; all else is gathered into as few writes as its size permits.
-func writeSpliced(socket net.Conn, encoded []byte, splices []splice) error {
-	if len(splices) == 0 {
-		_, err := socket.Write(encoded)
-		return err
-	}
-	direct := newDirectSocket(socket)
+func (c *Conn) writeSpliced(encoded []byte, splices []splice) error {
+	direct := newDirectSocket(&c.watched)
 	copiedBytes := len(encoded)
 	for _, s := range splices {
 		if size := s.records.Size(); direct == nil || size < minSendfileBytes {
 			copiedBytes += size
 		}
 	}
-	buffer := NewBuffer(min(copiedBytes, maxGatherBytes))
+	gatherBytes := min(copiedBytes, maxGatherBytes)
+	if len(splices) == 0 {
+		gatherBytes = 0
+	}
+	defer c.replyLease.release()
+	if _, size := bufferClass(gatherBytes); cap(encoded)+size > keptBufferBytes {
+		if err := c.leaseForReply(cap(encoded) + size); err != nil {
+			return err
+		}
+	}
+	if len(splices) == 0 {
+		_, err := c.watched.Write(encoded)
+		return err
+	}
+	buffer := NewBuffer(gatherBytes)
 	defer buffer.Release()
 
-	g := gatherer{socket: socket, direct: direct, out: buffer.Bytes}
+	g := gatherer{socket: &c.watched, direct: direct, out: buffer.Bytes}
 	done := 0
 	for _, s := range splices {
 		g.out = append(g.out, encoded[done:s.at]...)
@@ -44,7 +52,7 @@ func writeSpliced(socket net.Conn, encoded []byte, splices []splice) error {
 }
 
 type gatherer struct {
-	socket net.Conn
+	socket *watchedSocket
 	direct *directSocket // nil where sendfile cannot be used
 	out    []byte
 }
