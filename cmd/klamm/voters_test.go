@@ -18,7 +18,7 @@ func TestVotersAreAddedRemovedAndReplacedByCommand(t *testing.T) {
 	}
 	awaitVoters := func(ask int, ids string) {
 		t.Helper()
-		sh.await(via(ask)+"describe --status", `CurrentVoters: +\[{"id": `+strings.Join(strings.Fields(ids), `,[^{]*{"id": `)+`,[^{]*\n`)
+		sh.await(via(ask)+"describe --status", `CurrentVoters: +\[{"id": `+strings.Join(strings.Fields(ids), `,[^{\n]*{"id": `)+`,[^{\n]*\n`)
 	}
 	const first = "127.0.0.1:9091"
 	start(1, first, "")

@@ -3,6 +3,7 @@ package api
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -79,6 +80,45 @@ func describeEntry(entry config.Entry, req *kmsg.DescribeConfigsRequest) kmsg.De
 		}
 	}
 	return described
+}
+
+func (c *conn) alterConfigs(req *kmsg.AlterConfigsRequest) kmsg.Response {
+	for _, r := range req.Resources {
+		ops := each(r.Configs, func(s kmsg.AlterConfigsRequestResourceConfig) config.Op {
+			return config.Op{Name: s.Name, Value: s.Value}
+		})
+		if err := c.checkStores(r.ResourceType, r.ResourceName, nil, ops); err != nil {
+			return failed(req, err)
+		}
+	}
+	return c.forward(req)
+}
+
+func (c *conn) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	for _, r := range req.Resources {
+		ops := each(r.Configs, func(s kmsg.IncrementalAlterConfigsRequestResourceConfig) config.Op {
+			return config.Op{Name: s.Name, Op: s.Op, Value: s.Value}
+		})
+		if err := c.checkStores(r.ResourceType, r.ResourceName, c.image().BrokerConfig(c.Node.ID), ops); err != nil {
+			return failed(req, err)
+		}
+	}
+	return c.forward(req)
+}
+
+// checkStores refuses a change of this broker's TLS settings that it could not load. Clients send a broker's settings
+// to that broker for this reason. What else is wrong with the change, the controller says.
+func (c *conn) checkStores(kind kmsg.ConfigResourceType, name string, current map[string]string, ops []config.Op) error {
+	if kind != kmsg.ConfigResourceTypeBroker || name != strconv.Itoa(int(c.Node.ID)) ||
+		!slices.ContainsFunc(ops, func(op config.Op) bool { return strings.Contains(op.Name, ".ssl.") }) {
+		return nil
+	}
+	if next, err := config.AlterBroker(current, ops); err == nil {
+		if err := c.CheckTLS(c.Node.Resolve(c.image().ClusterConfig(), next)); err != nil {
+			return protocol.Errorf(kerr.InvalidRequest, "%v", err)
+		}
+	}
+	return nil
 }
 
 func (c *conn) listConfigResources(req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {

@@ -4,7 +4,6 @@ package api
 import (
 	"fmt"
 	"log/slog"
-	"net"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,6 +28,9 @@ type Parts struct {
 	Logger *slog.Logger
 	// Authorizer is nil where everyone may do everything.
 	Authorizer *auth.Authorizer
+	Listeners  map[string]*auth.Listener // by name
+	// CheckTLS says why the node could not load its stores with these settings.
+	CheckTLS func(*config.Values) error
 
 	Member       *cluster.Member
 	Replicas     *replica.Set
@@ -75,6 +77,9 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 		} else if e.key < wire.FirstPrivateKey {
 			r.wire.MaxFrameBytes = min(e.maxFrameBytes, settings.Int("socket.request.max.bytes"))
 		}
+		if e.key == kmsg.SASLAuthenticate {
+			r.wire.MaxFrameBytes = min(r.wire.MaxFrameBytes, settings.Int("sasl.server.max.receive.size"))
+		}
 		r.wire.Observer = meters.add(&e)
 		s.routes[e.key.Int16()] = r
 		if e.key < wire.FirstPrivateKey {
@@ -102,11 +107,11 @@ func (s *Service) settings() *config.Values {
 
 // Accept returns the handler for a new connection.
 func (s *Service) Accept(c *wire.Conn) wire.Handler {
-	if known, ok := c.Socket().(*auth.KnownConn); ok {
-		return &conn{Service: s, Conn: c, caller: known.Caller, isLoggedIn: true}
+	accepted := &conn{Service: s, Conn: c}
+	if err := accepted.identify(); err != nil {
+		return accepted.refusePeer(err)
 	}
-	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())
-	return &conn{Service: s, Conn: c, caller: auth.Caller{Principal: auth.Anonymous, Host: host}, isLoggedIn: true}
+	return accepted
 }
 
 // conn is one connection's state. Only its own goroutine touches it.
@@ -116,6 +121,7 @@ type conn struct {
 	caller auth.Caller
 	// isLoggedIn is set once the caller is known: at once, on a listener without SASL.
 	isLoggedIn bool
+	login      login
 
 	// Of the request being served.
 	route    *route
@@ -141,5 +147,10 @@ func (c *conn) Serve(call *wire.Call) error {
 		return fmt.Errorf("%s is served from version %d to %d, not at %d", r.name(), r.minVersion, r.maxVersion, call.Version)
 	}
 	c.route, c.clientID, c.denials = r, call.ClientID, 0
+	if c.login.listener != nil {
+		if err := c.admit(); err != nil {
+			return err
+		}
+	}
 	return c.serveAuthorized(call)
 }

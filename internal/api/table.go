@@ -55,6 +55,7 @@ var brokerEndpoints = []endpoint{
 	{kmsg.SyncGroup, 0, 5, largeFrame, by(guardSync), toGroups((*Groups).SyncGroup)},
 	{kmsg.DescribeGroups, 0, 6, largeFrame, by(guardDescribeGroups), toGroups((*Groups).DescribeGroups)},
 	{kmsg.ListGroups, 0, 5, smallFrame, by(guardListGroups), toGroups((*Groups).ListGroups)},
+	{kmsg.SASLHandshake, 0, 1, smallFrame, anyone, (*conn).serveHandshake},
 	{kmsg.ApiVersions, 0, 5, smallFrame, anyone, decoded((*conn).apiVersions)},
 	{kmsg.CreateTopics, 0, 7, largeFrame, by(guardCreateTopics), decoded((*conn).createTopics)},
 	{kmsg.DeleteTopics, 0, 6, largeFrame, by(guardDeleteTopics), decoded((*conn).deleteTopics)},
@@ -70,13 +71,14 @@ var brokerEndpoints = []endpoint{
 	{kmsg.CreateACLs, 0, 3, largeFrame, onCluster(opAlter), ifAuthorizing(forwarded)},
 	{kmsg.DeleteACLs, 0, 3, largeFrame, onCluster(opAlter), ifAuthorizing(forwarded)},
 	{kmsg.DescribeConfigs, 0, 4, largeFrame, by(guardDescribeConfigs), decoded((*conn).describeConfigs)},
-	{kmsg.AlterConfigs, 0, 2, largeFrame, by(guardAlterConfigs), forwarded},
+	{kmsg.AlterConfigs, 0, 2, largeFrame, by(guardAlterConfigs), decoded((*conn).alterConfigs)},
 	{kmsg.AlterReplicaLogDirs, 0, 2, largeFrame, onCluster(opAlter), decoded((*conn).alterReplicaLogDirs)},
 	{kmsg.DescribeLogDirs, 0, 5, largeFrame, onCluster(opDescribe), decoded((*conn).describeLogDirs)},
+	{kmsg.SASLAuthenticate, 0, 2, largeFrame, anyone, (*conn).serveAuthenticate}, // and sasl.server.max.receive.size
 	{kmsg.CreatePartitions, 0, 3, largeFrame, by(guardCreatePartitions), forwarded},
 	{kmsg.DeleteGroups, 0, 3, largeFrame, by(guardDeleteGroups), toGroups((*Groups).DeleteGroups)},
 	{kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(opAlter), forwarded},
-	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, by(guardIncrementalConfigs), forwarded},
+	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, by(guardIncrementalConfigs), decoded((*conn).incrementalAlterConfigs)},
 	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(opAlter), forwarded},
 	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(opDescribe), forwarded},
 	{kmsg.OffsetDelete, 0, 0, largeFrame, by(guardOffsetDelete), toGroups((*Groups).OffsetDelete)},
@@ -107,6 +109,7 @@ var brokerEndpoints = []endpoint{
 // controllerEndpoints are served on the controller's listener, with the private requests of package cluster.
 var controllerEndpoints = []endpoint{
 	{kmsg.Metadata, 0, 13, largeFrame, anyUser, decoded((*conn).pointToBrokers)},
+	{kmsg.SASLHandshake, 0, 1, smallFrame, anyone, (*conn).serveHandshake},
 	{kmsg.ApiVersions, 0, 5, smallFrame, anyone, decoded((*conn).apiVersions)},
 	{kmsg.CreateTopics, 0, 7, largeFrame, by(guardCreateTopics), ifActive},
 	{kmsg.DeleteTopics, 0, 6, largeFrame, by(guardDeleteTopics), ifActive},
@@ -115,6 +118,7 @@ var controllerEndpoints = []endpoint{
 	{kmsg.DeleteACLs, 0, 3, largeFrame, onCluster(opAlter), ifAuthorizing(ifActive)},
 	{kmsg.DescribeConfigs, 0, 4, largeFrame, by(guardDescribeConfigs), decoded((*conn).describeConfigs)},
 	{kmsg.AlterConfigs, 0, 2, largeFrame, by(guardAlterConfigs), ifActive},
+	{kmsg.SASLAuthenticate, 0, 2, largeFrame, anyone, (*conn).serveAuthenticate}, // and sasl.server.max.receive.size
 	{kmsg.CreatePartitions, 0, 3, largeFrame, by(guardCreatePartitions), ifActive},
 	{kmsg.ElectLeaders, 0, 2, largeFrame, onCluster(opAlter), ifActive},
 	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, by(guardIncrementalConfigs), ifActive},

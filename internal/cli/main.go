@@ -21,7 +21,7 @@ import (
 func kafkaTools() []*cobra.Command {
 	return []*cobra.Command{
 		topicsCommand(), consoleProducerCommand(), consoleConsumerCommand(), consumerGroupsCommand(), getOffsetsCommand(),
-		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(), configsCommand(),
+		deleteRecordsCommand(), leaderElectionCommand(), logDirsCommand(), brokerAPIVersionsCommand(), configsCommand(), aclsCommand(),
 		reassignPartitionsCommand(), transactionsCommand(), producerPerfCommand(), consumerPerfCommand(), dumpLogCommand(),
 		clusterCommand(), metadataQuorumCommand(), featuresCommand(), storageCommand(),
 		kafkaServer.startCommand("Run a node from a server.properties", "server.properties"), kafkaServer.stopCommand(),

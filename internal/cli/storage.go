@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -35,7 +36,7 @@ type dataDir struct {
 }
 
 // onDataDirs gives a command the directories of the node that --config describes.
-func onDataDirs(command *cobra.Command, run func(*session, []dataDir) error) *cobra.Command {
+func onDataDirs(command *cobra.Command, run func(*session, *config.Node, []dataDir) error) *cobra.Command {
 	file := command.Flags().StringP("config", "c", "", "the node's server.properties `file`")
 	command.Args, command.RunE = cobra.NoArgs, tool(func(s *session) error {
 		if err := s.require("config"); err != nil {
@@ -53,7 +54,7 @@ func onDataDirs(command *cobra.Command, run func(*session, []dataDir) error) *co
 			}
 			dirs = append(dirs, dataDir{path, described})
 		}
-		return run(s, dirs)
+		return run(s, settings, dirs)
 	})
 	return command
 }
@@ -74,7 +75,7 @@ func (d dataDir) clusterID() string {
 	return d.PublicID
 }
 
-func storageInfo(s *session, dirs []dataDir) (err error) {
+func storageInfo(s *session, _ *config.Node, dirs []dataDir) (err error) {
 	found, objects := []dataDir{}, []object{}
 	for _, d := range dirs {
 		if d.clusterID() == "" {
@@ -108,9 +109,9 @@ func storageInfo(s *session, dirs []dataDir) (err error) {
 
 func formatCommand() *cobra.Command {
 	command := onDataDirs(&cobra.Command{
-		Use: "format", Short: "Choose the id that a new cluster shows its clients",
-		Long: `Choose the id that a new cluster shows its clients. A node starts without this step too.
-It removes nothing, and to repeat it with the same id is no error.`,
+		Use: "format", Short: "Choose a new cluster's id and its first users",
+		Long: `Choose the id that a new cluster shows its clients, and its first SCRAM users. A node starts without this step too.
+Give every controller the same users. It removes nothing, and to repeat it with the same id is no error.`,
 		Example: "  klamm storage format -t $(klamm storage random-uuid) -c server.properties",
 	}, format)
 	flags := command.Flags()
@@ -121,12 +122,11 @@ It removes nothing, and to repeat it with the same id is no error.`,
 	flags.StringP("initial-controllers", "I", "", "has no effect")
 	flags.StringP("release-version", "r", "", "has no effect")
 	flags.StringArrayP("feature", "f", nil, "has no effect")
-	refuse(flags, "add-scram", "the node has no logins, so the user would not be asked for a password")
-	flags.Lookup("add-scram").Shorthand = "S"
+	flags.StringArrayP("add-scram", "S", nil, "a first `user`, as in SCRAM-SHA-512=[name=admin,password=SECRET]; may be repeated")
 	return command
 }
 
-func format(s *session, dirs []dataDir) error {
+func format(s *session, settings *config.Node, dirs []dataDir) error {
 	id := s.stringFlag("cluster-id")
 	if id == "" || len(id) > 255 || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }) {
 		return fmt.Errorf("--cluster-id must be one word of up to 255 bytes, such as klamm storage random-uuid prints, not %.40q", id)
@@ -139,6 +139,10 @@ func format(s *session, dirs []dataDir) error {
 		if s.has(idle[0]) {
 			s.noticef("--%s has no effect: %s", idle[0], idle[1])
 		}
+	}
+	users, err := parseFirstUsers(s.listFlag("add-scram"))
+	if err != nil {
+		return err
 	}
 	var fresh []string
 	for _, d := range dirs {
@@ -160,6 +164,15 @@ func format(s *session, dirs []dataDir) error {
 			return err
 		}
 		s.printf("Formatting %s with cluster id %s.\n", path, id)
+	}
+	switch {
+	case len(users) == 0:
+	case !settings.IsController:
+		s.noticef("--add-scram has no effect on a node that is not a controller: brokers learn the users from the controllers")
+	case slices.ContainsFunc(dirs, func(d dataDir) bool { return !d.ClusterID.IsZero() }):
+		s.noticef("--add-scram has no effect, since the cluster exists: add users with klamm configs")
+	default:
+		return node.StoreUsers(vfs.OS(), settings, users)
 	}
 	return nil
 }

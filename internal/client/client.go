@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/auth"
 )
 
 // Client is a franz-go client of a cluster that has answered.
@@ -71,9 +73,12 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, own, options)...)
 }
 
-// Dial opens a bare connection as the client would, for a request of Klamm's own.
+// Dial opens a connection as the client would, for a wire.Client that sends a request of Klamm's own.
 func (c *Client) Dial(ctx context.Context, address string) (net.Conn, error) {
-	return c.settings.dial(ctx, "tcp", address)
+	d := auth.Dialer{Mechanism: c.settings.security.mechanism, Connect: func(ctx context.Context, address string) (net.Conn, error) {
+		return c.settings.dial(ctx, "tcp", address)
+	}}
+	return d.Dial(ctx, address)
 }
 
 // Through returns a view of the client that sends every request to one broker, for when others may not answer.

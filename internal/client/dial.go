@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -44,9 +45,7 @@ func (s *settings) dial(ctx context.Context, network, address string) (net.Conn,
 	if s.security.tls == nil {
 		return conn, nil
 	}
-	config := s.security.tls.Clone()
-	config.ServerName = hostOf(address)
-	secure := tls.Client(conn, config)
+	secure := tls.Client(conn, auth.ForHost(s.security.tls, hostOf(address)))
 	if err := secure.HandshakeContext(ctx); err != nil {
 		conn.Close()
 		advice := "check that this listener speaks TLS, or change security.protocol"
@@ -67,6 +66,9 @@ func hostOf(address string) string {
 func (s *settings) explainSilence(ctx context.Context, address string, err error) error {
 	if unreachable, ok := errors.AsType[*UnreachableError](err); ok {
 		return unreachable
+	}
+	if fault, ok := errors.AsType[*auth.SettingError](err); ok {
+		return fault
 	}
 	if _, ok := errors.AsType[*kerr.Error](err); ok && s.security.mechanism != nil {
 		return fmt.Errorf("%s refused the login (%w); check security.protocol, sasl.mechanism and sasl.jaas.config", address, err)

@@ -34,12 +34,12 @@ var javaOnly = strings.Fields(`
 	sasl.kerberos.ticket.renew.jitter sasl.kerberos.ticket.renew.window.factor sasl.login.connect.timeout.ms
 	sasl.login.read.timeout.ms sasl.login.refresh.buffer.seconds sasl.login.refresh.min.period.seconds
 	sasl.login.refresh.window.factor sasl.login.refresh.window.jitter sasl.login.retry.backoff.ms
-	sasl.login.retry.backoff.max.ms`)
+	sasl.login.retry.backoff.max.ms sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name`)
 
 // javaPlugins are the properties that name Java classes, of which none is built in.
 var javaPlugins = strings.Fields(`
 	config.providers interceptor.classes security.providers ssl.engine.factory.class ssl.provider sasl.login.class
-	sasl.client.callback.handler.class sasl.login.callback.handler.class`)
+	sasl.client.callback.handler.class`)
 
 // settings is what a client's properties come to.
 type settings struct {
@@ -72,7 +72,7 @@ func translate(role Role, properties Properties, notice func(string)) (*settings
 		case slices.Contains(known, p.Key):
 			idle = append(idle, p.Key)
 		case strings.HasPrefix(p.Key, "sasl.oauthbearer."):
-			return nil, p.Errorf("OAUTHBEARER is not supported; use PLAIN, SCRAM or a client certificate")
+			return nil, p.Errorf("is not supported: a token comes from sasl.oauthbearer.token.endpoint.url, for client credentials or from a file")
 		case p.FromFile:
 			notice(Unknown(p, known).Error() + " (ignored)")
 		default:

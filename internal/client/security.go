@@ -2,14 +2,13 @@ package client
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"regexp"
-	"slices"
+	"errors"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // security is how connections are protected. Either part may be nil.
@@ -20,79 +19,48 @@ type security struct {
 
 func readSecurity(r *Reader) (s security) {
 	protocol := r.Choice("security.protocol", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-	if strings.HasSuffix(protocol, "SSL") {
-		s.tls = readTLS(r)
+	var err error
+	if auth.UsesTLS(protocol) {
+		r.Choice("ssl.keystore.type", "JKS", "PKCS12", "PEM") // a store's own bytes say which it is
+		r.Choice("ssl.truststore.type", "JKS", "PKCS12", "PEM")
+		values := readAll(r, auth.TLSKeys)
+		values["ssl.endpoint.identification.algorithm"] = r.Choice("ssl.endpoint.identification.algorithm", "https", "")
+		s.tls, err = auth.ClientTLS(func(key string) string { return values[key] })
+		failSetting(r, err)
 	}
-	if strings.HasPrefix(protocol, "SASL") {
-		s.mechanism = readSASL(r)
+	if auth.UsesSASL(protocol) {
+		if !r.Has("sasl.mechanism") {
+			r.Failf("sasl.mechanism", "its default, GSSAPI, is not supported; set one of %s", strings.Join(auth.Mechanisms, ", "))
+		}
+		values := readAll(r, auth.LoginKeys)
+		s.mechanism, err = auth.ClientMechanism(r.Choice("sasl.mechanism", auth.Mechanisms...), func(key string) string { return values[key] })
+		failSetting(r, err)
 	}
 	return s
 }
 
-func readTLS(r *Reader) *tls.Config {
-	c := &tls.Config{RootCAs: readTrustStore(r), Certificates: readKeyStore(r), MinVersion: tls.VersionTLS12}
-	if enabled := r.List("ssl.enabled.protocols"); len(enabled) > 0 {
-		switch v12, v13 := slices.Contains(enabled, "TLSv1.2"), slices.Contains(enabled, "TLSv1.3"); {
-		case !v12 && !v13:
-			r.Failf("ssl.enabled.protocols", "must include TLSv1.2 or TLSv1.3")
-		case !v12:
-			c.MinVersion = tls.VersionTLS13
-		case !v13:
-			c.MaxVersion = tls.VersionTLS12
-		}
+func readAll(r *Reader, keys []string) map[string]string {
+	values := map[string]string{}
+	for _, key := range keys {
+		values[key] = r.String(key, "")
 	}
-	for _, name := range r.List("ssl.cipher.suites") {
-		i := slices.IndexFunc(tls.CipherSuites(), func(suite *tls.CipherSuite) bool { return suite.Name == name })
-		if i < 0 {
-			r.Failf("ssl.cipher.suites", "%s is not supported", name)
-			break
-		}
-		c.CipherSuites = append(c.CipherSuites, tls.CipherSuites()[i].ID)
-	}
-	if r.Choice("ssl.endpoint.identification.algorithm", "https", "") == "" {
-		c.InsecureSkipVerify = true // the host's name is not checked, but the chain still is
-		c.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, certificate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(certificate)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		}
-	}
-	return c
+	return values
 }
 
-var (
-	jaasOption = regexp.MustCompile(`([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))`)
-	jaasEscape = regexp.MustCompile(`\\(.)`)
-)
+func failSetting(r *Reader, err error) {
+	if fault, ok := errors.AsType[*auth.SettingError](err); ok {
+		r.Failf(fault.Key, "%w", fault.Err)
+	}
+}
 
-func readSASL(r *Reader) sasl.Mechanism {
-	const key = "sasl.jaas.config"
-	if !r.Has("sasl.mechanism") {
-		r.Failf("sasl.mechanism", "its default, GSSAPI, is not supported; set PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+// Dialer returns the dialer, for a wire.Client, that encrypts and logs in as a client's properties say, over the
+// connections that connect makes. It reads no other property.
+func Dialer(properties Properties, connect wire.Dialer) (wire.Dialer, error) {
+	r := NewReader(properties)
+	s := readSecurity(r)
+	d := auth.Dialer{Connect: connect, Mechanism: s.mechanism}
+	if s.tls != nil {
+		d.TLS = func() *tls.Config { return s.tls }
 	}
-	mechanism, jaas := r.Choice("sasl.mechanism", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), r.String(key, "")
-	options := map[string]string{}
-	for _, match := range jaasOption.FindAllStringSubmatch(jaas, -1) {
-		options[match[1]] = jaasEscape.ReplaceAllString(match[2]+match[3], "$1") + match[4]
-	}
-	user, password := options["username"], options["password"]
-	if user == "" || password == "" {
-		r.Failf(key, `must hold a login module with username="…" and password="…"`)
-		return nil
-	}
-	class(r, key, strings.Fields(jaas)[0], map[string]bool{
-		"org.apache.kafka.common.security.plain.PlainLoginModule": true,
-		"org.apache.kafka.common.security.scram.ScramLoginModule": true,
-	})
-	auth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(options["tokenauth"], "true")}
-	switch mechanism {
-	case "SCRAM-SHA-256":
-		return auth.AsSha256Mechanism()
-	case "SCRAM-SHA-512":
-		return auth.AsSha512Mechanism()
-	}
-	return plain.Auth{User: user, Pass: password}.AsMechanism()
+	return d.Dial, r.Err()
 }

@@ -45,9 +45,11 @@ func ValidateBroker(scope Scope, overrides map[string]string) error {
 		switch {
 		case s == nil:
 			return protocol.Errorf(kerr.InvalidConfig, "Unknown broker config name: %s%s", name, brokerTable.suggest(name))
-		case forListener:
-			return protocol.Errorf(kerr.InvalidRequest, "%s: a listener has no settings of its own", name)
-		case s.scope == 0:
+		case forListener && !isSecurity(bare):
+			return protocol.Errorf(kerr.InvalidRequest, "%s cannot be set for one listener", bare)
+		case strings.HasPrefix(bare, "ssl.") && (!forListener || name != strings.ToLower(name)):
+			return protocol.Errorf(kerr.InvalidRequest, "%s can be changed only for one listener, in lower case: %s", bare, ListenerKey("<name>", "", bare))
+		case s.scope == 0, strings.HasPrefix(bare, "sasl."):
 			return protocol.Errorf(kerr.InvalidRequest, "%s cannot be changed while the broker runs", name)
 		case s.scope < scope:
 			return protocol.Errorf(kerr.InvalidRequest, "%s can be set for one broker, but not for all", name)

@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -42,6 +43,8 @@ func (v *Values) Entries() []Entry {
 		entry.Synonyms = v.synonyms(s)
 		entries = append(entries, entry)
 	}
+	entries = append(entries, v.listenerEntries()...)
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries
 }
 

@@ -100,10 +100,8 @@ func (l *loader) listeners() error {
 	case n.IsController && !isAlone && !hasControllerListener:
 		return l.errorf("controller.listener.names", "must name one of listeners, on which this controller is reached")
 	}
-	if n.IsBroker {
-		if err := l.chooseInterBroker(forClients); err != nil {
-			return err
-		}
+	if err := l.chooseInterBroker(forClients); err != nil {
+		return err
 	}
 	return l.advertise()
 }
@@ -125,7 +123,6 @@ func (l *loader) parseListeners(key string) ([]Listener, error) {
 	return listeners, nil
 }
 
-// assignProtocols also refuses a secured listener that this node would only dial.
 func (l *loader) assignProtocols() error {
 	const mapKey = "listener.security.protocol.map"
 	protocols := map[string]string{}
@@ -141,14 +138,10 @@ func (l *loader) assignProtocols() error {
 		protocols[name] = kind
 	}
 	check := func(key, name string) error {
-		switch kind := protocols[name]; kind {
-		case plaintext:
-			return nil
-		case "":
+		if protocols[name] == "" {
 			return l.errorf(key, "%s has no protocol; add %[1]s:PLAINTEXT to %s (and a controller's listener to controller.listener.names)", printable(name), mapKey)
-		default:
-			return l.errorf(key, "%s uses %s, which cannot be honoured. Only PLAINTEXT is supported.", printable(name), kind)
 		}
+		return nil
 	}
 	controllerNames := splitList(strings.ToUpper(l.values.String("controller.listener.names")))
 	for _, name := range controllerNames {
@@ -159,6 +152,10 @@ func (l *loader) assignProtocols() error {
 			return err
 		}
 	}
+	l.protocols, l.node.ToControllers = protocols, Link{Protocol: plaintext}
+	if len(controllerNames) > 0 {
+		l.node.ToControllers = Link{controllerNames[0], protocols[controllerNames[0]]}
+	}
 	for i := range l.node.Listeners {
 		listener := &l.node.Listeners[i]
 		if err := check("listeners", listener.Name); err != nil {
@@ -166,21 +163,6 @@ func (l *loader) assignProtocols() error {
 		}
 		listener.Protocol, listener.Controller = protocols[listener.Name], slices.Contains(controllerNames, listener.Name)
 	}
-	return nil
-}
-
-func (l *loader) chooseInterBroker(forClients []string) error {
-	const key = "inter.broker.listener.name"
-	name := strings.ToUpper(l.values.String(key))
-	switch {
-	case name == "" && slices.Contains(forClients, plaintext):
-		name = plaintext
-	case name == "":
-		name = forClients[0]
-	case !slices.Contains(forClients, name):
-		return l.errorf(key, "%q must be one of the broker's listeners: %s", name, strings.Join(forClients, ", "))
-	}
-	l.node.InterBrokerListener = name
 	return nil
 }
 

@@ -18,9 +18,10 @@ type Node struct {
 	IsBroker, IsController bool
 	Rack                   string
 
-	Listeners           []Listener
-	Advertised          []Listener // one for each of Listeners, in their order; port 0 is whatever was bound
-	InterBrokerListener string     // "" unless IsBroker
+	Listeners                []Listener
+	Advertised               []Listener // one for each of Listeners, in their order; port 0 is whatever was bound
+	InterBrokerListener      string     // "" unless IsBroker
+	ToBrokers, ToControllers Link
 
 	// With neither Voters nor Bootstrap, the node is a quorum of one, and needs no controller listener.
 	Voters    []Voter
@@ -41,9 +42,10 @@ type Node struct {
 
 // loader builds a Node, and remembers where each key was written so that an error can point there.
 type loader struct {
-	given  map[string]given
-	values *Values
-	node   *Node
+	given     map[string]given
+	values    *Values
+	node      *Node
+	protocols map[string]string // by listener name
 }
 
 // Load reads and checks a node's settings. An error is one line: where, which key, and why.
@@ -67,7 +69,7 @@ func Load(sources Sources) (*Node, error) {
 func load(all map[string]given) (*Node, error) {
 	l := &loader{given: all, node: &Node{static: map[string]value{}}}
 	for _, step := range []func() error{
-		l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.httpListener, l.relations, l.controllersOwn,
+		l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.checkSecurity, l.httpListener, l.relations, l.controllersOwn,
 	} {
 		if err := step(); err != nil {
 			return nil, err
@@ -94,6 +96,9 @@ func (l *loader) parseAll() error {
 	for _, key := range slices.Sorted(maps.Keys(l.given)) {
 		bare, forListener := withoutListener(key)
 		s, text := brokerTable.byName[bare], l.given[key].text
+		if isClientKey(key) {
+			continue // see checkSecurity
+		}
 		if s == nil {
 			if why := refusedOutsideTable(bare); why != "" && (!isRetired(bare) || text != "false") {
 				return l.errorf(key, "cannot be honoured. %s", why)
@@ -114,14 +119,15 @@ func (l *loader) parseAll() error {
 			return l.errorf(key, "%v", err)
 		case s.help == helpShare:
 			share = append(share, key)
-		case forListener && s.state == honoured:
+		case forListener && s.state == honoured && !isSecurity(bare):
 			return l.errorf(key, "cannot be set for one listener; set %s", bare)
 		default:
 			byState[s.state] = append(byState[s.state], key)
 		}
-		if !forListener {
-			l.node.static[key] = v
+		if forListener {
+			key = strings.ToLower(key)
 		}
+		l.node.static[key] = v
 	}
 	l.node.Warnings = appendList(l.node.Warnings, "share groups are not supported, so these settings are ignored", share)
 	l.node.Notes = appendList(l.node.Notes, "these settings are not yet in effect", byState[notYet])
@@ -152,12 +158,8 @@ func suggestForBroker(key string) string {
 // belong to plug-ins or to older releases, or are misspelt, and to ignore one would leave a door open.
 func refusedOutsideTable(key string) string {
 	switch {
-	case key == "super.users", key == "allow.everyone.if.no.acl.found", strings.HasPrefix(key, "authorizer."):
-		return brokerTable.byName["authorizer.class.name"].help
-	case strings.HasPrefix(key, "ssl."), key == "security.protocol":
-		return helpTLS
-	case strings.HasPrefix(key, "sasl."):
-		return helpSASL
+	case isSecurity(key), isClientKey(key), strings.HasPrefix(key, "authorizer."), strings.HasPrefix(key, "super.user"), strings.HasPrefix(key, "allow.everyone."):
+		return "It is unknown" + brokerTable.suggest(key) + ", and a setting of security is never passed over."
 	case key == "zookeeper.set.acl", strings.HasPrefix(key, "zookeeper.ssl."):
 		return "Klamm does not speak ZooKeeper's protocol, and has none of its security."
 	case strings.HasPrefix(key, "delegation.token."):

@@ -58,9 +58,9 @@ that makes no escape, as in ´C:\data´, is an error: write ´C:/data´.
 | Refused | Any value but the default stops start-up, or fails the request that sets it. |
 | Unknown | In a file it gets a warning with the nearest known name. In a request it is an error. |
 
-Start-up also stops at a listener that is not ´PLAINTEXT´, at any other ´ssl.´, ´sasl.´ or ´authorizer.´ key, with a
-´listener.name.´ prefix or without, and at ´super.users´, ´allow.everyone.if.no.acl.found´, ´zookeeper.set.acl´
-and ´zookeeper.ssl.´ keys. Kafka 2.x's ´host.name´ and ´port´ count where ´listeners´ is unset, and their ´advertised.´
+Start-up also stops at an unknown ´ssl.´, ´sasl.´ or ´authorizer.´ key, with a ´listener.name.´ prefix or without, and
+at ´zookeeper.set.acl´ and ´zookeeper.ssl.´ keys. Of the security settings, only a listener's own ´ssl.´ settings change
+while a broker runs; see [security.md](security.md). Kafka 2.x's ´host.name´ and ´port´ count where ´listeners´ is unset, and their ´advertised.´
 forms where ´advertised.listeners´ is.
 
 ´deletion.protection´, ´min.insync.racks´ and ´max.batch.expanded.bytes´ are Klamm's own, as are

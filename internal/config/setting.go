@@ -70,15 +70,17 @@ const (
 // The help that whole families share.
 const (
 	helpInternals = "Tunes the inner workings of Apache Kafka."
+	helpAssertion = "A token is got with client credentials or from a file, not with an assertion."
+	helpKerberos  = "Kerberos is not supported."
+	helpLogin     = "A node gets a new token when half of the last one's life is over, and tries again when it next dials."
+	helpJSSE      = "Tunes Java's TLS."
 	helpMetrics   = "Metrics are kept in Prometheus's format, without reporters."
 	helpPlugin    = "Java plug-ins cannot be loaded."
-	helpSASL      = "SASL is not supported."
 	helpShare     = "Share groups are not supported."
 	helpSocket    = "The operating system sizes socket buffers and queues."
 	helpStreams   = "Kafka Streams applications use classic groups here."
 	helpThreads   = "There are no thread pools to size."
 	helpTiered    = "Tiered storage is not supported."
-	helpTLS       = "TLS is not supported."
 	helpTokens    = "Delegation tokens are not supported."
 )
 
@@ -113,7 +115,7 @@ func (t table) suggest(name string) string {
 
 // withoutListener strips "listener.name.<listener>." from a key, and the mechanism that may follow it.
 func withoutListener(key string) (bare string, ok bool) {
-	rest, ok := strings.CutPrefix(key, "listener.name.")
+	rest, ok := strings.CutPrefix(key, listenerPrefix)
 	if !ok {
 		return key, false
 	}

@@ -37,7 +37,7 @@ type resolved struct {
 func newLayer(t table, source kmsg.ConfigSource, texts map[string]string) layer {
 	values := make(map[string]value, len(texts))
 	for name, text := range texts {
-		if s := t.byName[name]; s != nil {
+		if s := t.lookup(name); s != nil {
 			if v, err := s.parse(text); err == nil {
 				values[name] = v
 			}

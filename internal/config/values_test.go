@@ -121,7 +121,9 @@ func TestValidationGivesKafkasCodes(t *testing.T) {
 		{ValidateBroker(PerBroker, texts{"nope": "2"}), kerr.InvalidConfig},
 		{ValidateBroker(PerBroker, texts{"log.retention.hours": "1"}), kerr.InvalidRequest},
 		{ValidateBroker(PerBroker, texts{"message.max.bytes": "x"}), kerr.InvalidRequest},
-		{ValidateBroker(PerBroker, texts{"listener.name.a.ssl.key.password": "x"}), kerr.InvalidRequest},
+		{ValidateBroker(PerBroker, texts{"listener.name.a.plain.sasl.jaas.config": "x"}), kerr.InvalidRequest},
+		{ValidateBroker(PerBroker, texts{"ssl.key.password": "x"}), kerr.InvalidRequest},
+		{ValidateBroker(ClusterWide, texts{"listener.name.a.ssl.key.password": "x"}), kerr.InvalidRequest},
 		{ValidateBroker(ClusterWide, texts{"cordoned.log.dirs": "a"}), kerr.InvalidRequest},
 	} {
 		if protocol.Code(c.err) != protocol.Code(c.want) {

@@ -27,18 +27,21 @@ type ACL struct {
 	Permission kmsg.ACLPermissionType `cbor:"5,keyasint"`
 }
 
-func aclLess(a, b ACL) bool {
+// CompareACLs orders ACLs by pattern, and then by principal.
+func CompareACLs(a, b ACL) int {
 	switch {
 	case a.Pattern.Resource != b.Pattern.Resource:
-		return a.Pattern.Resource < b.Pattern.Resource
+		return cmp.Compare(a.Pattern.Resource, b.Pattern.Resource)
 	case a.Pattern.Type != b.Pattern.Type:
-		return a.Pattern.Type < b.Pattern.Type
+		return cmp.Compare(a.Pattern.Type, b.Pattern.Type)
 	case a.Pattern.Name != b.Pattern.Name:
-		return a.Pattern.Name < b.Pattern.Name
+		return strings.Compare(a.Pattern.Name, b.Pattern.Name)
 	}
-	return cmp.Or(cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Host, b.Host),
-		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission)) < 0
+	return cmp.Or(strings.Compare(a.Principal, b.Principal), strings.Compare(a.Host, b.Host),
+		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission))
 }
+
+func aclLess(a, b ACL) bool { return CompareACLs(a, b) < 0 }
 
 // ACLs yields the ACLs in order of their patterns.
 func (m *Image) ACLs() iter.Seq[ACL] { return m.acls.from(ACL{}) }

@@ -42,6 +42,7 @@ func (n *Node) startBroker() (err error) {
 		Node: n.config, Dirs: n.dirs, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 		OnLead: b.lead, OnResign: b.resign,
 	})
+	n.security.replicas.Store(b.replicas)
 	b.groups = api.NewGroups(api.GroupsOptions{Image: b.replicas.Image, Settings: b.replicas.Settings, Logger: n.logger, Metrics: n.metrics})
 	b.transactions = api.NewTransactions(api.TransactionsOptions{
 		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
@@ -63,6 +64,7 @@ func (n *Node) startBroker() (err error) {
 	b.transactions.Reconcile(b.member.EnsureInternalTopic)
 	b.monitor = monitor.Start(monitor.Options{NodeID: n.config.ID, Replicas: b.replicas, Commits: b.groups.Commits, Dial: n.dialBroker, Metrics: n.metrics})
 	service := api.NewService(api.BrokerRole, api.Parts{
+		Authorizer: n.security.authorizer, Listeners: n.security.listeners, CheckTLS: n.checkTLS,
 		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
 		Transactions: b.transactions, Upkeep: b.upkeep, Monitor: b.monitor,
 	}, n.metrics)

@@ -15,12 +15,12 @@ func (n *Node) dialController(ctx context.Context, address string) (net.Conn, er
 		n.controllerServer.Attach("CONTROLLER", served)
 		return client, nil
 	}
-	return n.options.Dial(ctx, address)
+	return n.security.toControllers.Dial(ctx, address)
 }
 
 // dialBroker reaches the inter-broker listener of another broker.
 func (n *Node) dialBroker(ctx context.Context, address string) (net.Conn, error) {
-	return n.options.Dial(ctx, address)
+	return n.security.toBrokers.Dial(ctx, address)
 }
 
 // InterBrokerAddress returns where the other brokers reach this one, or "" if it is no broker.
@@ -44,7 +44,7 @@ func (n *Node) DialAs(ctx context.Context, caller auth.Caller, address string) (
 		n.broker.server.Attach(n.config.InterBrokerListener, served)
 		return client, nil
 	}
-	socket, err := n.dialBroker(ctx, address)
+	socket, err := n.security.toBrokers.Open(ctx, address)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func (n *Node) bind() error {
 		if advertised.Port == 0 {
 			advertised.Port = socket.Addr().(*net.TCPAddr).Port
 		}
-		n.listeners = append(n.listeners, boundListener{advertised: advertised, socket: socket})
+		n.listeners = append(n.listeners, boundListener{advertised: advertised, socket: n.security.listeners[l.Name].Wrap(socket)})
 	}
 	return nil
 }

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/api"
+	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/console"
@@ -47,9 +49,11 @@ type Node struct {
 
 	dirs      *logdirs.Set
 	listeners []boundListener
+	security  security
+	users     earlyUsers
 	// httpSocket and httpServer are nil without an HTTP listener.
-	httpSocket net.Listener
-	httpServer *console.Server
+	httpSocket  net.Listener
+	httpServer  *console.Server
 	httpFailure error // why the default address could not be had
 
 	controller       *cluster.Controller
@@ -87,6 +91,7 @@ func Start(options Options) (*Node, error) {
 	for _, note := range n.config.Notes {
 		n.logger.Info(note)
 	}
+	n.warnOfOpenListeners()
 	n.running.Go(n.becomeReady)
 	if n.config.Chroot != "" {
 		n.running.Go(n.watchForZooKeeper)
@@ -108,6 +113,9 @@ func newNode(options Options) *Node {
 }
 
 func (n *Node) start() error {
+	if err := n.secure(); err != nil {
+		return err
+	}
 	if err := n.refuseZooKeeper(); err != nil {
 		return err
 	}
@@ -181,6 +189,10 @@ func (n *Node) startController() (err error) {
 	if err != nil {
 		return err
 	}
+	users, err := n.readUsers()
+	if err != nil {
+		return err
+	}
 	// The server exists before the controller, which may dial it at once; it takes connections only afterwards.
 	var service *api.Service
 	started := make(chan struct{})
@@ -188,13 +200,20 @@ func (n *Node) startController() (err error) {
 	defer close(started)
 	n.controller, err = cluster.StartController(cluster.ControllerOptions{
 		Node: n.config, Address: n.ControllerAddress(), Files: n.dirs.Files(),
-		Dir: dir, PublicID: publicID, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
+		Gate: func(caller auth.Caller, req kmsg.Request, answer func() kmsg.Response) kmsg.Response {
+			return service.Gate(caller, req, answer) // a request comes only through the service, so that exists by then
+		},
+		Dir: dir, FirstUsers: users, PublicID: publicID, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
 		Dial: n.dialController, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
 	})
 	if err != nil {
 		return err
 	}
-	service = api.NewService(api.ControllerRole, api.Parts{Node: n.config, Logger: n.logger, Controller: n.controller}, n.metrics)
+	n.users.controller.Store(n.controller)
+	n.running.Go(n.keepUsers)
+	service = api.NewService(api.ControllerRole, api.Parts{
+		Node: n.config, Logger: n.logger, Authorizer: n.security.authorizer, Listeners: n.security.listeners, Controller: n.controller,
+	}, n.metrics)
 	for _, l := range n.listeners {
 		if l.advertised.Controller {
 			n.controllerServer.Listen(l.advertised.Name, l.socket)
