@@ -221,7 +221,7 @@ func TestTheStartScriptsOfKafka3And4Run(t *testing.T) {
 			id := strings.TrimSpace(sh.try("kafka-storage.sh random-uuid").printed)
 			format := "kafka-storage.sh format -c server.properties -t "
 			sh.fails("kafka-storage.sh info -c server.properties", `is not formatted`)
-			sh.fails(format+id+" --add-scram SCRAM-SHA-256=[name=a,password=b]", `--add-scram cannot work`)
+			sh.fails(format+id+" --add-scram SCRAM-SHA-256=[name=a]", `--add-scram number 1: expected`)
 			sh.run(format+id+" --standalone", `--standalone has no effect(.|\n)*Formatting`)
 			sh.run("kafka-server-start.sh -daemon server.properties --override num.partitions=2", `logs to logs/kafka-1.log`)
 			sh.run("kafka-cluster.sh cluster-id -b localhost:9092", `\ACluster ID: `+id+`\n\z`)
