@@ -131,9 +131,7 @@ func (c *conn) serveAuthorized(call *wire.Call) error {
 	if private, ok := req.(*wire.Private); ok {
 		return call.Reply(cluster.Refusal(private, refusal))
 	}
-	resp := failed(req, refusal)
-	resp.SetVersion(call.Version)
-	return call.Reply(resp)
+	return c.reply(call, failed(req, refusal))
 }
 
 // guarded returns the answer to a request, as its row's guard lets it through.

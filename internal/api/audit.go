@@ -101,6 +101,10 @@ func auditEach(req kmsg.Request, resp kmsg.Response, changed func(code int16, fo
 		for _, result := range resp.Results {
 			changed(result.ErrorCode, "user %s", result.User)
 		}
+	case *kmsg.AlterClientQuotasResponse:
+		for _, entry := range resp.Entries {
+			changed(entry.ErrorCode, "quotas of %s", strings.Join(each(entry.Entity, describeQuotaPart), ", "))
+		}
 	default:
 		return false
 	}
@@ -116,6 +120,8 @@ func isValidationOnly(req kmsg.Request) bool {
 	case *kmsg.AlterConfigsRequest:
 		return req.ValidateOnly
 	case *kmsg.IncrementalAlterConfigsRequest:
+		return req.ValidateOnly
+	case *kmsg.AlterClientQuotasRequest:
 		return req.ValidateOnly
 	}
 	return false

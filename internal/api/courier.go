@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -147,6 +148,7 @@ func (p *parcel[Question, Answer]) fail(err error) {
 }
 
 func (p *parcel[Question, Answer]) await() (answer Answer, err error) {
+	defer protocol.BeginWait(p.ctx).End()
 	select {
 	case <-p.done:
 		return p.answer, p.err

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -76,6 +77,12 @@ func failed(req kmsg.Request, err error) kmsg.Response {
 		slices.Sort(users)
 		return &kmsg.AlterUserSCRAMCredentialsResponse{Results: each(slices.Compact(users), func(user string) kmsg.AlterUserSCRAMCredentialsResponseResult {
 			return kmsg.AlterUserSCRAMCredentialsResponseResult{User: user, ErrorCode: code, ErrorMessage: message}
+		})}
+	case *kmsg.DescribeClientQuotasRequest:
+		return &kmsg.DescribeClientQuotasResponse{ErrorCode: code, ErrorMessage: message}
+	case *kmsg.AlterClientQuotasRequest:
+		return &kmsg.AlterClientQuotasResponse{Entries: each(req.Entries, func(e kmsg.AlterClientQuotasRequestEntry) kmsg.AlterClientQuotasResponseEntry {
+			return controller.QuotaOutcome(e, err)
 		})}
 	case *kmsg.AlterReplicaLogDirsRequest:
 		return answerMoves(req, func(string, int32, string) error { return err })

@@ -17,16 +17,37 @@ func (c *conn) serveFetch(call *wire.Call) error {
 	if c.Authorizer != nil {
 		from.Rights = c.judgeFetch(fetch)
 	}
+	if call.IsLarge() {
+		fetch.MaxWaitMillis = min(fetch.MaxWaitMillis, largeFetchWaitMs)
+	}
+	if *replicaID(fetch) >= 0 {
+		c.servesNode()
+	}
+	if fetch.Version < firstFetchOfBatches {
+		if err := call.AwaitRoom(); err != nil {
+			return err
+		}
+	}
+	if c.usage.image != nil {
+		return c.Replicas.Fetch(c.Context(), fetch, from, c.meterFetch(call, fetch))
+	}
 	return c.Replicas.Fetch(c.Context(), fetch, from, call.ReplyFetch)
+}
+
+// firstFetchOfBatches is the first version whose records need not be rewritten in memory.
+const firstFetchOfBatches = 4
+
+func replicaID(req *kmsg.FetchRequest) *int32 {
+	if req.Version >= 15 {
+		return &req.ReplicaState.ID
+	}
+	return &req.ReplicaID
 }
 
 // judgeFetch returns what a fetch may read. Whoever claims to be a follower without the right is a consumer who may
 // read nothing.
 func (c *conn) judgeFetch(req *kmsg.FetchRequest) replica.Rights {
-	id := &req.ReplicaID
-	if req.Version >= 15 {
-		id = &req.ReplicaState.ID
-	}
+	id := replicaID(req)
 	switch {
 	case *id < 0:
 		return c

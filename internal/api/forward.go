@@ -30,12 +30,14 @@ func (c *conn) forward(req kmsg.Request) kmsg.Response {
 }
 
 func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Response {
-	resp, err := c.Member.ForwardFor(ctx, &c.caller, req)
-	if err != nil {
-		return failed(req, protocol.Errorf(kerr.RequestTimedOut,
-			"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))
-	}
-	return resp
+	return c.meterTopicChanges(req, func() kmsg.Response {
+		resp, err := c.Member.ForwardFor(ctx, &c.caller, req)
+		if err != nil {
+			return failed(req, protocol.Errorf(kerr.RequestTimedOut,
+				"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))
+		}
+		return resp
+	})
 }
 
 func (c *conn) createTopics(req *kmsg.CreateTopicsRequest) kmsg.Response {

@@ -207,7 +207,7 @@ func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
 	c.audit(create, created)
 	for _, topic := range created.Topics {
 		switch topic.ErrorCode {
-		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code:
+		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code, kerr.ThrottlingQuotaExceeded.Code:
 		default:
 			refusals[topic.Topic] = topic.ErrorCode
 		}

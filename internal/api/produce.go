@@ -48,6 +48,7 @@ func (c *conn) serveProduce(call *wire.Call) error {
 	now := time.Now()
 	failure := c.appendAll(p, now)
 	p.request.forget()
+	p.response.ThrottleMillis = c.throttleProduce(call)
 	if len(p.uncommitted) > 0 {
 		p.deferred = call.Defer()
 		p.replyOnCommit(now.Add(time.Duration(p.request.timeoutMs) * time.Millisecond))

@@ -49,12 +49,16 @@ type Service struct {
 	role   Role
 	routes map[int16]*route
 	listed []kmsg.ApiVersionsResponseApiKey
+
+	quotas      *quotas // nil on a controller
+	loginBudget *wire.Budget
 }
 
 // route is a row of the table, as one service runs it.
 type route struct {
 	endpoint
-	wire wire.Route
+	wire       wire.Route
+	awaitsRoom bool
 }
 
 // NewService returns the service for the listeners of one role.
@@ -67,10 +71,14 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 	}
 	// Produce has a budget to itself, so that a flood of records cannot hold up the fetches that commit them.
 	produceBudget, otherBudget := wire.NewBudget(budgetBytes), wire.NewBudget(budgetBytes)
+	s.loginBudget = wire.NewBudget(loginBudgetBytes)
+	if role == BrokerRole {
+		s.quotas = newQuotas(settings, registry)
+	}
 	meters := newMeters(role)
 
 	for _, e := range endpoints(role) {
-		r := &route{endpoint: e}
+		r := &route{endpoint: e, awaitsRoom: e.hasLargeReply()}
 		r.wire = wire.Route{MaxFrameBytes: e.maxFrameBytes, Budget: otherBudget}
 		if e.key == kmsg.Produce {
 			r.wire = wire.Route{MaxFrameBytes: settings.Int("socket.request.max.bytes"), Budget: produceBudget, Pipelined: true}
@@ -79,6 +87,9 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 		}
 		if e.key == kmsg.SASLAuthenticate {
 			r.wire.MaxFrameBytes = min(r.wire.MaxFrameBytes, settings.Int("sasl.server.max.receive.size"))
+		}
+		if e.key != kmsg.AlterPartition { // one broker's failure can change the ISRs of all partitions
+			r.wire.MaxElements = maxElements
 		}
 		r.wire.Observer = meters.add(&e)
 		s.routes[e.key.Int16()] = r
@@ -122,6 +133,7 @@ type conn struct {
 	// isLoggedIn is set once the caller is known: at once, on a listener without SASL.
 	isLoggedIn bool
 	login      login
+	usage      usage
 
 	// Of the request being served.
 	route    *route
@@ -133,7 +145,11 @@ type conn struct {
 
 func (c *conn) Route(key int16) (wire.Route, bool) {
 	if r := c.routes[key]; r != nil && (c.isLoggedIn || r.access.beforeLogin) {
-		return r.wire, true
+		route := r.wire
+		if !c.isLoggedIn {
+			route.Budget = c.loginBudget
+		}
+		return route, true
 	}
 	return wire.Route{}, false
 }
@@ -151,6 +167,9 @@ func (c *conn) Serve(call *wire.Call) error {
 		if err := c.admit(); err != nil {
 			return err
 		}
+	}
+	if err := c.applyLimits(call); err != nil {
+		return err
 	}
 	return c.serveAuthorized(call)
 }

@@ -82,6 +82,8 @@ var brokerEndpoints = []endpoint{
 	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(opAlter), forwarded},
 	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(opDescribe), forwarded},
 	{kmsg.OffsetDelete, 0, 0, largeFrame, by(guardOffsetDelete), toGroups((*Groups).OffsetDelete)},
+	{kmsg.DescribeClientQuotas, 0, 1, smallFrame, onCluster(opDescribeConfigs), decoded((*conn).describeQuotas)},
+	{kmsg.AlterClientQuotas, 0, 1, largeFrame, onCluster(opAlterConfigs), forwarded},
 	{kmsg.DescribeUserSCRAMCredentials, 0, 0, largeFrame, onCluster(opDescribe), decoded((*conn).describeUsers)},
 	{kmsg.AlterUserSCRAMCredentials, 0, 0, largeFrame, onCluster(opAlter), forwarded},
 	{kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(opDescribe), forwarded},
@@ -124,6 +126,8 @@ var controllerEndpoints = []endpoint{
 	{kmsg.IncrementalAlterConfigs, 0, 1, largeFrame, by(guardIncrementalConfigs), ifActive},
 	{kmsg.AlterPartitionAssignments, 0, 1, largeFrame, onCluster(opAlter), ifActive},
 	{kmsg.ListPartitionReassignments, 0, 0, largeFrame, onCluster(opDescribe), ifActive},
+	{kmsg.DescribeClientQuotas, 0, 1, smallFrame, onCluster(opDescribeConfigs), decoded((*conn).describeQuotas)},
+	{kmsg.AlterClientQuotas, 0, 1, largeFrame, onCluster(opAlterConfigs), ifActive},
 	{kmsg.DescribeUserSCRAMCredentials, 0, 0, largeFrame, onCluster(opDescribe), decoded((*conn).describeUsers)},
 	{kmsg.AlterUserSCRAMCredentials, 0, 0, largeFrame, onCluster(opAlter), ifActive},
 	{kmsg.DescribeQuorum, 0, 2, smallFrame, onCluster(opDescribe), ifActive},
@@ -173,13 +177,15 @@ func (e *endpoint) name() string {
 func decoded[Request kmsg.Request, Response kmsg.Response](answer func(*conn, Request) Response) handler {
 	return func(c *conn, call *wire.Call) error {
 		req, err := call.Decode()
+		if err == nil {
+			err = checkMentions(req)
+		}
 		if err != nil {
 			return err
 		}
 		resp := c.guarded(req, func() kmsg.Response { return answer(c, req.(Request)) })
 		c.audit(req, resp)
-		resp.SetVersion(call.Version)
-		return call.Reply(resp)
+		return c.reply(call, resp)
 	}
 }
 

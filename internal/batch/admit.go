@@ -15,8 +15,10 @@ type Rules struct {
 	MaxBytes int
 	// MaxExpandedBytes bounds its records without their compression. Zero means DefaultMaxExpandedBytes.
 	MaxExpandedBytes int64
-	RequireKeys      bool
-	LogAppendTime    bool
+	// MaxExpandedRecordBytes bounds each record of a compressed batch. Zero means no bound.
+	MaxExpandedRecordBytes int
+	RequireKeys            bool
+	LogAppendTime          bool
 	// BeforeMaxMs and AfterMaxMs are how far from now a timestamp may be, unless LogAppendTime is set.
 	BeforeMaxMs, AfterMaxMs int64
 	// Recompress stores every batch in Codec. A level of zero is the codec's default.
@@ -26,7 +28,7 @@ type Rules struct {
 }
 
 // DefaultMaxExpandedBytes bounds a batch's records where the rules do not.
-const DefaultMaxExpandedBytes = 256 << 20
+const DefaultMaxExpandedBytes = 64 << 20
 
 // The first versions of Produce that demand format 2, and that allow zstd.
 const (
@@ -58,13 +60,12 @@ func Admit(records []byte, rules *Rules, nowMs int64) (Batch, error) {
 	if err := checkHeader(b); err != nil {
 		return nil, err
 	}
-	if b.Codec() == None {
-		return rules.admitRecords(b, b[HeaderBytes:], nowMs)
-	}
-	s := borrowScratch()
-	defer s.giveBack()
-	section, err := s.expand(b.Codec(), b[HeaderBytes:], rules.expandedLimit())
+	section, s, err := expand(b.Codec(), b[HeaderBytes:], rules.expandedLimit())
 	if err != nil {
+		return nil, err
+	}
+	defer s.giveBack()
+	if err := rules.checkExpandedRecords(b.Codec(), section); err != nil {
 		return nil, err
 	}
 	return rules.admitRecords(b, section, nowMs)
@@ -125,6 +126,29 @@ func checkHeader(b Batch) error {
 		return invalid("a transactional batch needs a producer id")
 	}
 	return nil
+}
+
+// checkExpandedRecords leaves a malformed record to admitRecords.
+func (r *Rules) checkExpandedRecords(codec Codec, section []byte) error {
+	for codec != None && r.exceedsRecordLimit(len(section)) {
+		length, at := varint32(section, 0)
+		if length < 1 || length > int64(len(section)-at) {
+			break
+		}
+		if r.exceedsRecordLimit(int(length)) {
+			return r.errRecordTooLarge(int(length))
+		}
+		section = section[at+int(length):]
+	}
+	return nil
+}
+
+func (r *Rules) exceedsRecordLimit(sizeBytes int) bool {
+	return r.MaxExpandedRecordBytes > 0 && sizeBytes > r.MaxExpandedRecordBytes
+}
+
+func (r *Rules) errRecordTooLarge(sizeBytes int) error {
+	return invalid("a record expands to %d bytes, more than the %d of max.decompressed.message.bytes", sizeBytes, r.MaxExpandedRecordBytes)
 }
 
 // admitRecords walks b's records, given without compression, and returns the batch to store.

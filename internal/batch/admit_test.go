@@ -118,7 +118,7 @@ func TestAdmitNamesEachBadRecord(t *testing.T) {
 }
 
 func TestAdmitBoundsExpansion(t *testing.T) {
-	records := []Record{{Value: make([]byte, 3<<20)}}
+	records := []Record{{Value: make([]byte, tiers[1].mostBytes)}} // with its header, a little more than that
 	exact := int64(len(mustBuild(None, records)) - HeaderBytes)
 	for _, codec := range codecs[1:] {
 		b, rules := mustBuild(codec, records), lenient()
@@ -198,5 +198,29 @@ func FuzzAdmit(f *testing.F) {
 		if _, err := Downconvert(nil, stored, 1, 0); err != nil {
 			t.Fatal(err)
 		}
+	})
+}
+
+// FuzzStored gives the readers of a log any batch, as a follower or a mirror may have stored it unseen.
+func FuzzStored(f *testing.F) {
+	for _, codec := range codecs {
+		f.Add([]byte(mustBuild(codec, sample())))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		b, _, err := Next(slices.Clone(data))
+		if err != nil {
+			return
+		}
+		b.seal()
+		_, _ = Downconvert(nil, b, 0, 0)
+		records, err := recordsOf(b)
+		if err != nil || len(records) == 0 {
+			return
+		}
+		thin, err := b.Thin(nil, slices.Repeat([]bool{true}, len(records)), NoHorizon)
+		if err != nil {
+			t.Fatal(err)
+		}
+		checkRecords(t, thin, records)
 	})
 }

@@ -1,54 +1,22 @@
 package batch
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
 	"slices"
-	"sync"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/klamm-io/klamm/internal/protocol"
 )
-
-// scratch holds the decoders and buffers for work on one batch.
-type scratch struct {
-	expanded         []byte
-	section, headers []byte // of a batch being built
-
-	source bytes.Reader
-	gzip   gzip.Reader
-	lz4    *lz4.Reader
-	zstd   *zstd.Decoder
-}
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-func borrowScratch() *scratch { return scratches.Get().(*scratch) }
-
-func (s *scratch) giveBack() {
-	const maxKeptBytes = 16 << 20
-	s.source.Reset(nil)
-	if cap(s.expanded)+cap(s.section)+cap(s.headers) <= maxKeptBytes {
-		scratches.Put(s)
-	}
-}
 
 var errOverLimit = errors.New("over the limit")
 
-// expand returns data without its compression, valid until the next call.
-func (s *scratch) expand(codec Codec, data []byte, limitBytes int) ([]byte, error) {
-	var err error
+// expand fills s.expanded with data that one of the codecs has compressed.
+func (s *scratch) expand(codec Codec, data []byte, limitBytes int) (err error) {
 	s.expanded = s.expanded[:0]
 	switch codec {
-	case None:
-		return data, nil
 	case Gzip:
 		s.source.Reset(data)
 		if err = s.gzip.Reset(&s.source); err == nil {
@@ -58,24 +26,22 @@ func (s *scratch) expand(codec Codec, data []byte, limitBytes int) ([]byte, erro
 		err = s.expandSnappy(data, limitBytes)
 	case LZ4:
 		err = s.expandLZ4(data, limitBytes)
-	case Zstd:
-		err = s.expandZstd(data, limitBytes)
 	default:
-		return nil, errUnknownCodec(codec)
+		err = s.expandZstd(data, limitBytes)
 	}
-	if errors.Is(err, errOverLimit) || len(s.expanded) > limitBytes {
-		return nil, protocol.Errorf(kerr.MessageTooLarge, "the %v batch expands to more than the limit of %d bytes", codec, limitBytes)
+	if len(s.expanded) > limitBytes {
+		return errOverLimit
 	}
-	if err != nil {
-		return nil, invalid("the batch is not valid %v: %v", codec, err)
-	}
-	return s.expanded, nil
+	return err
 }
 
 // grow makes more room, up to a little past the limit, so that passing it can be told from reaching it.
 func (s *scratch) grow(limitBytes int) {
 	const firstBytes, spareBytes = 256 << 10, 1 << 10
-	size := min(max(4*int64(cap(s.expanded)), firstBytes), int64(limitBytes)+spareBytes)
+	size := max(4*int64(cap(s.expanded)), firstBytes)
+	if size >= int64(limitBytes) {
+		size = int64(limitBytes) + spareBytes
+	}
 	s.expanded = append(make([]byte, 0, size), s.expanded...)
 }
 

@@ -96,10 +96,13 @@ type upconversion struct {
 	codec  Codec
 	out    builder
 	faults faults
+	// scratch is held until the batch is built, so that its tier also bounds how many are built at once.
+	scratch *scratch
 }
 
 func admitMessageSet(set []byte, rules *Rules, nowMs int64) (Batch, error) {
 	u := upconversion{rules: rules, nowMs: nowMs, magic: set[magicAt]}
+	defer func() { u.scratch.giveBack() }()
 	err := eachMessage(set, rules.MaxBytes, func(m message) error {
 		if u.codec != None || m.codec() != None && u.out.count > 0 {
 			return errSeveralBatches()
@@ -128,15 +131,17 @@ func (u *upconversion) unwrap(wrapper message) error {
 	if u.codec == LZ4 && wrapper.magic == 0 {
 		wrapper.value = mendLZ4Header(wrapper.value)
 	}
-	s := borrowScratch()
-	defer s.giveBack()
-	set, err := s.expand(u.codec, wrapper.value, u.rules.expandedLimit())
+	set, s, err := expand(u.codec, wrapper.value, u.rules.expandedLimit())
 	if err != nil {
 		return err
 	}
+	u.scratch = s
 	return eachMessage(set, len(set), func(m message) error {
 		if m.codec() != None {
 			return invalid("a compressed message may not hold another")
+		}
+		if size := minMessageBytes + 8*int(m.magic) + len(m.key) + len(m.value); u.rules.exceedsRecordLimit(size) {
+			return u.rules.errRecordTooLarge(size)
 		}
 		if m.attributes = wrapper.attributes; m.attributes&logAppendTimeFlag != 0 {
 			m.timestamp = wrapper.timestamp

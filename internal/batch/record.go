@@ -19,17 +19,16 @@ type Header struct {
 }
 
 // Records calls visit with each record, and stops at its first error. The Record and the bytes that it
-// points to are valid only during the call.
+// points to are valid only during the call, which must not read the records of another compressed batch.
 func (b Batch) Records(visit func(*Record) error) error {
 	if b.Count() == 0 {
 		return nil
 	}
-	s := borrowScratch()
-	defer s.giveBack()
-	section, err := s.expand(b.Codec(), b[HeaderBytes:], math.MaxInt32)
+	section, s, err := expand(b.Codec(), b[HeaderBytes:], math.MaxInt32)
 	if err != nil {
 		return err
 	}
+	defer s.giveBack()
 	var raw rawRecord
 	var record Record
 	for index := range b.Count() {

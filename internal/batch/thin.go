@@ -20,13 +20,13 @@ func (b Batch) DeleteHorizon() int64 {
 // Thin appends to dst a copy of b with only the records whose place in keep is true, and returns that batch alone.
 // Its offsets and sequences span what they did. Unless horizonMs is NoHorizon it becomes the delete horizon.
 func (b Batch) Thin(dst []byte, keep []bool, horizonMs int64) (Batch, error) {
-	in, out := borrowScratch(), borrowScratch()
-	defer in.giveBack()
-	defer out.giveBack()
-	section, err := in.expand(b.Codec(), b[HeaderBytes:], math.MaxInt32)
+	section, in, err := expand(b.Codec(), b[HeaderBytes:], math.MaxInt32)
 	if err != nil {
 		return nil, err
 	}
+	defer in.giveBack()
+	out := borrowScratch()
+	defer out.giveBack()
 	attributes, baseTimestamp := b.attributes(), b.BaseTimestamp()
 	if horizonMs != NoHorizon {
 		attributes, baseTimestamp = attributes|deleteHorizonFlag, horizonMs

@@ -49,6 +49,7 @@ func runServer(command *cobra.Command, settings *config.Node, started func()) (e
 			logger.Error("the node has failed", "error", err)
 		}
 	}()
+	fitIntoContainer()
 	n, err := node.Start(node.Options{Config: settings, Logger: logger})
 	if err != nil {
 		return err

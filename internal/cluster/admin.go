@@ -63,6 +63,8 @@ func (t *term) administer(ctx context.Context, id protocol.UUID, req kmsg.Reques
 		return change(ctx, t, id, req, (*controller.Controller).AlterReassignments)
 	case *kmsg.UnregisterBrokerRequest:
 		return change(ctx, t, id, req, (*controller.Controller).UnregisterBroker)
+	case *kmsg.AlterClientQuotasRequest:
+		return change(ctx, t, id, req, (*controller.Controller).AlterClientQuotas)
 	case *kmsg.CreateACLsRequest:
 		return change(ctx, t, id, req, (*controller.Controller).CreateACLs)
 	case *kmsg.DeleteACLsRequest:

@@ -18,6 +18,7 @@ import (
 
 // ask is call for a request made on another's behalf, which also ends with the member.
 func ask[R, Q any](ctx context.Context, m *Member, key int16, body Q) (R, error) {
+	defer protocol.BeginWait(ctx).End()
 	ctx, cancel := either(ctx, m.ctx)
 	defer cancel()
 	resp, _, err := call[R](ctx, m.link, exchange{key: key}, body)

@@ -3,7 +3,9 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	mathrand "math/rand/v2"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -183,7 +185,13 @@ func (t *term) commit(decision controller.Decision) bool {
 // submit has a decision made, and returns its reply once it is committed. After an error it may still be.
 func submit[R any](ctx context.Context, t *term, decide func(*controller.Controller, *metadata.Image) (controller.Decision, R)) (R, error) {
 	var result, none R
+	var bug any // a decision's panic is handed to its caller, so that a request can end only its own connection
 	j := &job{ctx: ctx, done: make(chan struct{}), decide: func(core *controller.Controller, image *metadata.Image) (decision controller.Decision) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				decision, bug = controller.Decision{Image: image}, fmt.Sprintf("%v\n%s", cause, debug.Stack())
+			}
+		}()
 		decision, result = decide(core, image)
 		return decision
 	}}
@@ -191,6 +199,9 @@ func submit[R any](ctx context.Context, t *term, decide func(*controller.Control
 		select {
 		case jobs <- j:
 		case <-j.done:
+			if bug != nil {
+				panic(bug)
+			}
 			return result, nil
 		case <-ctx.Done():
 			return none, kerr.NotController

@@ -34,6 +34,9 @@ func (l *Log) Append(b batch.Batch, leaderEpoch int32, now time.Time) (Appended,
 		if first, ok := p.findRetry(b); ok {
 			return first, nil
 		}
+		if err := l.checkRoomFor(b.ProducerID()); err != nil {
+			return Appended{}, err
+		}
 		if err := p.checkClient(b, l.end.Load()); err != nil {
 			return Appended{}, err
 		}

@@ -40,7 +40,7 @@ func (l *Log) NeedsVerification(from batch.Producer, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.liveProducer(from.ID, now.UnixMilli())
-	if p == nil && from.BaseSequence >= 0 {
+	if p == nil && from.BaseSequence >= 0 && (l.config.MaxProducers == 0 || len(l.firstTries) < l.config.MaxProducers) {
 		first, ok := l.firstTries[from.ID]
 		if !ok || from.Epoch > first.epoch || from.Epoch == first.epoch && from.BaseSequence < first.sequence {
 			if l.firstTries == nil {

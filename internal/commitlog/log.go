@@ -23,6 +23,8 @@ type Config struct {
 	IndexIntervalBytes int
 	// ProducerExpiry is how long a producer outside a transaction is remembered after its last batch.
 	ProducerExpiry time.Duration
+	// MaxProducers bounds the producers that clients can make the log remember. Zero means no bound.
+	MaxProducers int
 	// FlushInterval asks the Owner to sync new data sooner than it otherwise would.
 	FlushInterval time.Duration
 }

@@ -60,6 +60,15 @@ func (l *Log) liveProducer(id, nowMs int64) *producer {
 	return nil
 }
 
+// checkRoomFor refuses a new producer rather than forget an old one, whose retry would then be stored twice.
+func (l *Log) checkRoomFor(id int64) error {
+	if limit := l.config.MaxProducers; limit > 0 && len(l.state.producers) >= limit && l.state.producers[id] == nil {
+		return protocol.Errorf(kerr.PolicyViolation, "the partition remembers the %d producer ids that max.producer.ids.per.partition allows; "+
+			"reuse producers, or lower producer.id.expiration.ms", limit)
+	}
+	return nil
+}
+
 // findRetry returns where the first copy of b lies.
 func (p *producer) findRetry(b batch.Batch) (Appended, bool) {
 	if p == nil || p.epoch != b.ProducerEpoch() {

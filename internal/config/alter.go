@@ -45,8 +45,10 @@ func ValidateBroker(scope Scope, overrides map[string]string) error {
 		switch {
 		case s == nil:
 			return protocol.Errorf(kerr.InvalidConfig, "Unknown broker config name: %s%s", name, brokerTable.suggest(name))
-		case forListener && !isSecurity(bare):
+		case forListener && !isSecurity(bare) && !isListenerLimit(bare):
 			return protocol.Errorf(kerr.InvalidRequest, "%s cannot be set for one listener", bare)
+		case isListenerLimit(bare) && name != strings.ToLower(name):
+			return protocol.Errorf(kerr.InvalidRequest, "%s must be in lower case", name)
 		case strings.HasPrefix(bare, "ssl.") && (!forListener || name != strings.ToLower(name)):
 			return protocol.Errorf(kerr.InvalidRequest, "%s can be changed only for one listener, in lower case: %s", bare, ListenerKey("<name>", "", bare))
 		case s.scope == 0, strings.HasPrefix(bare, "sasl."):

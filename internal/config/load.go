@@ -119,7 +119,7 @@ func (l *loader) parseAll() error {
 			return l.errorf(key, "%v", err)
 		case s.help == helpShare:
 			share = append(share, key)
-		case forListener && s.state == honoured && !isSecurity(bare):
+		case forListener && s.state == honoured && !isSecurity(bare) && !isListenerLimit(bare):
 			return l.errorf(key, "cannot be set for one listener; set %s", bare)
 		default:
 			byState[s.state] = append(byState[s.state], key)

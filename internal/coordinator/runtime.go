@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Partition is a replicated partition that this broker leads.
@@ -239,6 +240,7 @@ func (s *shard[M]) awaitCommit(ctx context.Context, w *write) error {
 
 // receive waits for a value, and prefers one that is there to the shard's end.
 func receive[T any](ctx context.Context, values <-chan T, retired <-chan struct{}) (value T, err error) {
+	defer protocol.BeginWait(ctx).End()
 	select {
 	case value = <-values:
 		return value, nil
@@ -268,6 +270,7 @@ func (r *Runtime[M]) loadedShard(ctx context.Context, index int32) (*shard[M], e
 		}
 		if patience == nil {
 			patience = time.After(loadPatience)
+			defer protocol.BeginWait(ctx).End()
 		}
 		select {
 		case <-s.loaded:

@@ -384,3 +384,20 @@ func TestTransactionsAreStoredInBatchesOfTheirOwnAndCheckedFirst(t *testing.T) {
 		f.expect(f.get("k"), "v")
 	})
 }
+
+func TestAPanicInAnEventEndsItsRequestAndReloadsTheMachine(t *testing.T) {
+	inBubble(t, func(f *fixture) {
+		func() {
+			defer func() {
+				if cause := recover(); cause != "a bug" {
+					f.t.Errorf("the caller got %v", cause)
+				}
+			}()
+			_, _ = Call(f.t.Context(), f.Runtime, 0, func(m *store, _ *Step) bool {
+				m.values["key"] = "half done"
+				panic("a bug")
+			})
+		}()
+		f.expect(f.get("key"), "")
+	})
+}

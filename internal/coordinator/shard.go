@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,19 +74,7 @@ func (s *shard[M]) takePosted() []func(M, *Step) {
 
 // run runs an event, unless the shard is retired, and sees that its records get appended.
 func (s *shard[M]) run(event func(M, *Step)) {
-	s.mu.Lock()
-	if isClosed(s.retired) {
-		s.mu.Unlock()
-		return
-	}
-	for _, posted := range s.takePosted() {
-		s.step(posted)
-	}
-	s.step(event)
-	s.setAlarm()
-	mustWrite := len(s.queue) > 0 && !s.writing
-	s.writing = s.writing || mustWrite
-	s.mu.Unlock()
+	mustWrite := s.runLocked(event)
 
 	// The first write needs no hand-off. Those that queue up behind it must not keep this caller.
 	if mustWrite && s.writeNext() {
@@ -94,6 +83,34 @@ func (s *shard[M]) run(event func(M, *Step)) {
 			}
 		})
 	}
+}
+
+var errBug = errors.New("an event met a bug")
+
+// runLocked reports whether the caller is now the one who writes. If the event panics, the machine may be half
+// changed, so it is loaded again; the panic goes on to end the request.
+func (s *shard[M]) runLocked(event func(M, *Step)) (mustWrite bool) {
+	hasEnded := false
+	s.mu.Lock()
+	defer func() {
+		if !hasEnded {
+			s.cancel() // at once, so that no other event meets this machine
+		}
+		if s.mu.Unlock(); !hasEnded {
+			s.runtime.reload(s, errBug)
+		}
+	}()
+	if !isClosed(s.retired) {
+		for _, posted := range s.takePosted() {
+			s.step(posted)
+		}
+		s.step(event)
+		s.setAlarm()
+		mustWrite = len(s.queue) > 0 && !s.writing
+		s.writing = s.writing || mustWrite
+	}
+	hasEnded = true
+	return mustWrite
 }
 
 func (s *shard[M]) step(event func(M, *Step)) {

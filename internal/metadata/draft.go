@@ -66,6 +66,8 @@ func (d *Draft) Add(r Record) error {
 	case r.RemoveACL != nil:
 		d.acls = d.acls.writable(d, aclLess)
 		d.acls.tree.Delete(*r.RemoveACL)
+	case r.Quota != nil:
+		d.setQuota(*r.Quota)
 	case r.Topic != nil:
 		return d.setTopic(*r.Topic)
 	case r.RemoveTopic != nil:

@@ -23,6 +23,7 @@ type Image struct {
 	load          load
 	users         *sorted[User]
 	acls          *sorted[ACL]
+	quotas        *sorted[Quota]
 }
 
 // load counts the replicas that are assigned, so that placing new ones need not walk the partitions.

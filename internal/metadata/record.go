@@ -24,9 +24,10 @@ type Record struct {
 	GroupConfig  *GroupConfig     `cbor:"9,keyasint,omitempty"`
 	Receipt      *Receipt         `cbor:"10,keyasint,omitempty"` // leaves the image as it is
 
-	User      *User `cbor:"15,keyasint,omitempty"`
-	ACL       *ACL  `cbor:"16,keyasint,omitempty"`
-	RemoveACL *ACL  `cbor:"17,keyasint,omitempty"`
+	User      *User  `cbor:"15,keyasint,omitempty"`
+	ACL       *ACL   `cbor:"16,keyasint,omitempty"`
+	RemoveACL *ACL   `cbor:"17,keyasint,omitempty"`
+	Quota     *Quota `cbor:"19,keyasint,omitempty"`
 }
 
 // Receipt is committed with the records of a forwarded request, so that any controller can answer its repeat.
@@ -118,6 +119,9 @@ func (m *Image) Snapshot() []byte {
 	}
 	for acl := range m.ACLs() {
 		records = append(records, Record{ACL: &acl})
+	}
+	for quota := range m.Quotas() {
+		records = append(records, Record{Quota: &quota})
 	}
 	for t := range m.Topics() {
 		records = append(records, Record{Topic: t})

@@ -69,6 +69,7 @@ func (n *Node) startBroker() (err error) {
 		Transactions: b.transactions, Upkeep: b.upkeep, Monitor: b.monitor,
 	}, n.metrics)
 	b.server = wire.NewServer(service.Accept, n.logger)
+	b.server.SetDoor(service.Door(maxConnections()))
 	n.broker = b
 	n.running.Go(func() {
 		for {

@@ -2,5 +2,5 @@
 
 package node
 
-// maxOpenLogFiles has no limit of the system to follow here.
-func maxOpenLogFiles() int { return 1 << 12 }
+// descriptorLimit is a choice, since these systems set none.
+func descriptorLimit() uint64 { return 1 << 16 }

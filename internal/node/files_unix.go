@@ -4,11 +4,10 @@ package node
 
 import "syscall"
 
-// maxOpenLogFiles gives the logs half of the process's descriptors, and leaves the rest to connections.
-func maxOpenLogFiles() int {
+func descriptorLimit() uint64 {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		return 128
+		return 256
 	}
-	return int(min(limit.Cur/2, 1<<16))
+	return limit.Cur
 }

@@ -214,6 +214,7 @@ func (n *Node) startController() (err error) {
 	service = api.NewService(api.ControllerRole, api.Parts{
 		Node: n.config, Logger: n.logger, Authorizer: n.security.authorizer, Listeners: n.security.listeners, Controller: n.controller,
 	}, n.metrics)
+	n.controllerServer.SetDoor(service.Door(maxConnections()))
 	for _, l := range n.listeners {
 		if l.advertised.Controller {
 			n.controllerServer.Listen(l.advertised.Name, l.socket)

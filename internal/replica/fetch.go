@@ -114,6 +114,7 @@ func (f *fetch) wait(ctx context.Context, limit time.Duration) {
 		s.timer.Reset(limit)
 	}
 	defer s.timer.Stop()
+	defer protocol.BeginWait(ctx).End()
 	select {
 	case <-s.news:
 	case <-s.timer.C:

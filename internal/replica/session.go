@@ -24,6 +24,8 @@ const (
 
 	// sessionIdleLimit is how long a session is safe from eviction after its last fetch.
 	sessionIdleLimit = 2 * time.Minute
+	// maxSessionEntries bounds the partitions in all of consumers' cached sessions together.
+	maxSessionEntries = 250_000
 )
 
 // session is the set of partitions that one reader fetches. A fetch visits only the entries on the queue, so its
@@ -39,6 +41,9 @@ type session struct {
 	entries map[entryKey]*entry
 	visited []*entry // by the current fetch
 	timer   *time.Timer
+	// counted of the entries are in the total of a cache.
+	counted int
+	total   *atomic.Int64
 
 	closed atomic.Bool
 	// interrupted ends the current wait, or else the next.
@@ -166,14 +171,26 @@ func (s *session) emptyIfClosed() {
 		for _, e := range s.entries {
 			s.forget(e)
 		}
+		s.recount()
 		s.inUse.Unlock()
 	}
 }
 
+// recount brings the cache's total up to date, and reports whether this session has taken it past its bound.
+func (s *session) recount() (overflows bool) {
+	more := len(s.entries) - s.counted
+	if s.total == nil || more == 0 {
+		return false
+	}
+	s.counted += more
+	return s.total.Add(int64(more)) > maxSessionEntries && more > 0
+}
+
 // sessionCache holds the open sessions. Using one takes no lock that readers share.
 type sessionCache struct {
-	byID sync.Map // int32 to *session
-	size atomic.Int64
+	byID    sync.Map // int32 to *session
+	size    atomic.Int64
+	entries atomic.Int64 // of consumers' sessions
 }
 
 // acquire returns the request's session, in use and up to date.
@@ -201,7 +218,7 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, from *reader, slots int, 
 		return nil, kerr.FetchSessionIDNotFound
 	}
 	s.lastUsed.Store(now.UnixMilli())
-	if s.update(req); len(s.entries) == 0 {
+	if s.update(req); s.recount() || len(s.entries) == 0 {
 		c.close(s)
 	}
 	return s, nil
@@ -226,7 +243,10 @@ func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now
 	s.lastUsed.Store(now.UnixMilli())
 	s.update(req)
 	wanted := req.Version >= 7 && req.SessionEpoch == epochOpen
-	if !wanted || !c.makeRoom(from, slots, now) {
+	if wanted && !from.isFollower() {
+		s.total = &c.entries
+	}
+	if !wanted || !c.makeRoom(from, s.recount(), slots, now) {
 		s.closed.Store(true)
 		return s
 	}
@@ -240,8 +260,8 @@ func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now
 
 // makeRoom reports whether a new session may be cached. A full cache gives up its least recently used session
 // if that is idle, or if a follower asks.
-func (c *sessionCache) makeRoom(from *reader, slots int, now time.Time) bool {
-	if c.size.Load() < int64(slots) {
+func (c *sessionCache) makeRoom(from *reader, hasTooManyEntries bool, slots int, now time.Time) bool {
+	if c.size.Load() < int64(slots) && !hasTooManyEntries {
 		return true
 	}
 	var oldest *session
@@ -254,7 +274,7 @@ func (c *sessionCache) makeRoom(from *reader, slots int, now time.Time) bool {
 		return false
 	}
 	c.close(oldest)
-	return true
+	return !hasTooManyEntries || c.entries.Load() <= maxSessionEntries
 }
 
 func (c *sessionCache) close(s *session) {

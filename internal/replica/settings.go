@@ -60,16 +60,17 @@ func newTopicSettings(broker *brokerSettings, described *metadata.Topic, self in
 	codec, recompress := codecsByName[values.String("compression.type")]
 	t := &topicSettings{
 		rules: batch.Rules{
-			MaxBytes:         values.Int("max.message.bytes"),
-			MaxExpandedBytes: broker.values.Int64("max.batch.expanded.bytes"),
-			LogAppendTime:    values.String("message.timestamp.type") == "LogAppendTime",
-			BeforeMaxMs:      values.Int64("message.timestamp.before.max.ms"),
-			AfterMaxMs:       values.Int64("message.timestamp.after.max.ms"),
-			Recompress:       recompress,
-			Codec:            codec,
-			GzipLevel:        values.Int("compression.gzip.level"),
-			LZ4Level:         values.Int("compression.lz4.level"),
-			ZstdLevel:        values.Int("compression.zstd.level"),
+			MaxBytes:               values.Int("max.message.bytes"),
+			MaxExpandedBytes:       broker.values.Int64("max.batch.expanded.bytes"),
+			MaxExpandedRecordBytes: values.Int("max.decompressed.message.bytes"),
+			LogAppendTime:          values.String("message.timestamp.type") == "LogAppendTime",
+			BeforeMaxMs:            values.Int64("message.timestamp.before.max.ms"),
+			AfterMaxMs:             values.Int64("message.timestamp.after.max.ms"),
+			Recompress:             recompress,
+			Codec:                  codec,
+			GzipLevel:              values.Int("compression.gzip.level"),
+			LZ4Level:               values.Int("compression.lz4.level"),
+			ZstdLevel:              values.Int("compression.zstd.level"),
 		},
 		log: commitlog.Config{
 			SegmentBytes:       values.Int64("segment.bytes"),
@@ -77,11 +78,15 @@ func newTopicSettings(broker *brokerSettings, described *metadata.Topic, self in
 			SegmentJitter:      values.Duration("segment.jitter.ms"),
 			IndexIntervalBytes: values.Int("index.interval.bytes"),
 			ProducerExpiry:     broker.values.Duration("producer.id.expiration.ms"),
+			MaxProducers:       broker.values.Int("max.producer.ids.per.partition"),
 			FlushInterval:      max(values.Duration("flush.ms"), time.Millisecond), // to the log, 0 is never
 		},
 		flushMessages:     values.Int64("flush.messages"),
 		leaderThrottled:   parseThrottled(values.List("leader.replication.throttled.replicas"), self),
 		followerThrottled: parseThrottled(values.List("follower.replication.throttled.replicas"), self),
+	}
+	if !broker.values.IsSet("max.batch.expanded.bytes") { // a topic for large records needs no second setting
+		t.rules.MaxExpandedBytes = max(t.rules.MaxExpandedBytes, 8*int64(t.rules.MaxBytes))
 	}
 	if t.policy = newPolicy(values); t.policy.Compacts {
 		// The active segment is never cleaned, so it must be closed in time.

@@ -86,6 +86,7 @@ func (p *Partition) DeleteRecords(offset int64) (int64, error) {
 
 // AwaitStart waits until no in-sync replica starts below offset, and returns the lowest start among them.
 func (p *Partition) AwaitStart(ctx context.Context, offset int64) (lowWatermark int64, err error) {
+	defer protocol.BeginWait(ctx).End()
 	for {
 		lowWatermark, changed := p.lowWatermark()
 		switch {

@@ -1,0 +1,105 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"runtime"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// scratch holds the decoders and buffers for work on one batch.
+type scratch struct {
+	tier             *tier
+	expanded         []byte
+	section, headers []byte // of a batch being built
+
+	source bytes.Reader
+	gzip   gzip.Reader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+}
+
+// tier is the scratches for batches that expand to at most one size. A few bytes can expand to any, so the larger
+// ones are few, and whoever waits for one holds nothing.
+type tier struct {
+	mostBytes, keptBytes int
+	turns                chan struct{} // holds a value for each that is in use; nil for any number
+	free                 sync.Pool
+}
+
+var tiers = [...]tier{
+	{mostBytes: 4 << 20, keptBytes: 16 << 20},
+	{mostBytes: 16 << 20, keptBytes: 17 << 20, turns: make(chan struct{}, runtime.GOMAXPROCS(0))},
+	{mostBytes: math.MaxInt32, keptBytes: 2 * DefaultMaxExpandedBytes, turns: make(chan struct{}, 1)},
+}
+
+func (t *tier) borrow() *scratch {
+	if t.turns != nil {
+		t.turns <- struct{}{}
+	}
+	if s, ok := t.free.Get().(*scratch); ok {
+		return s
+	}
+	return &scratch{tier: t}
+}
+
+func borrowScratch() *scratch { return tiers[0].borrow() }
+
+// giveBack does nothing to nil.
+func (s *scratch) giveBack() {
+	if s == nil {
+		return
+	}
+	t := s.tier
+	if s.source.Reset(nil); cap(s.expanded)+cap(s.section)+cap(s.headers) <= t.keptBytes {
+		t.free.Put(s)
+	}
+	if t.turns != nil {
+		<-t.turns
+	}
+}
+
+// expand returns data without its compression, valid until the scratch is given back. The caller must not expand
+// another batch before that. There is no scratch after an error, nor for data that is not compressed.
+func expand(codec Codec, data []byte, limitBytes int) (section []byte, s *scratch, err error) {
+	switch {
+	case codec == None:
+		return data, nil, nil
+	case codec < None || codec > Zstd:
+		return nil, nil, errUnknownCodec(codec)
+	}
+	for i := range tiers {
+		s, err = tiers[i].expand(codec, data, min(limitBytes, tiers[i].mostBytes))
+		if !errors.Is(err, errOverLimit) || limitBytes <= tiers[i].mostBytes {
+			break
+		}
+	}
+	switch {
+	case errors.Is(err, errOverLimit):
+		return nil, nil, protocol.Errorf(kerr.MessageTooLarge, "the %v batch expands to more than the limit of %d bytes", codec, limitBytes)
+	case err != nil:
+		return nil, nil, invalid("the batch is not valid %v: %v", codec, err)
+	}
+	return s.expanded, s, nil
+}
+
+func (t *tier) expand(codec Codec, data []byte, limitBytes int) (filled *scratch, err error) {
+	s := t.borrow()
+	defer func() {
+		if filled == nil { // also if a decoder panics, which must not cost the turn
+			s.giveBack()
+		}
+	}()
+	if err = s.expand(codec, data, limitBytes); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
