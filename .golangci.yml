@@ -24,6 +24,7 @@ linters:
         pure:
           list-mode: lax
           files: ["**/internal/controller/*.go", "**/internal/isr/*.go", "**/internal/group/*.go", "**/internal/txn/*.go", "!$test"]
+          allow: [net/netip]
           deny:
             - {pkg: os, desc: a state machine does no I/O}
             - {pkg: net, desc: a state machine does no I/O}

@@ -16,7 +16,9 @@ func failed(req kmsg.Request, err error) kmsg.Response {
 	switch req := req.(type) {
 	case *kmsg.CreateTopicsRequest:
 		return &kmsg.CreateTopicsResponse{Topics: each(req.Topics, func(t kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
-			return kmsg.CreateTopicsResponseTopic{Topic: t.Topic, ErrorCode: code, ErrorMessage: message, NumPartitions: -1, ReplicationFactor: -1}
+			return kmsg.CreateTopicsResponseTopic{
+				Topic: t.Topic, ErrorCode: code, ErrorMessage: message, NumPartitions: -1, ReplicationFactor: -1, Configs: []kmsg.CreateTopicsResponseTopicConfig{},
+			}
 		})}
 	case *kmsg.DeleteTopicsRequest:
 		topics := append(req.Topics, each(req.TopicNames, func(name string) kmsg.DeleteTopicsRequestTopic {

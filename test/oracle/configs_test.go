@@ -72,7 +72,7 @@ func TestBrokerSettings(t *testing.T) {
 		described := s.ask(describeConfigs(ofBroker, "1")).(*kmsg.DescribeConfigsResponse).Resources[0].Configs
 		s.note("all", described,
 			varies(`^\[(listeners|controller.quorum.voters)\].*Value=`),
-			differs("own-settings", `^\[(min.insync.racks|max.batch.expanded.bytes|max.producer.ids.per.partition|log.dir.reserve.bytes|log.scrub.[a-z.]+)\]`),
+			differs("own-settings", `^\[(min.insync.racks|max.batch.expanded.bytes|max.producer.ids.per.partition|log.dir.reserve.bytes|metrics.max.series|(log.scrub|http|logging).[a-z.]+)\]`),
 			differs("group-members", `^\[group(.consumer)?.max.size\].*Value="100000"`),
 			differs("background-sync", `^\[log.flush.interval.ms\]`),
 			differs("min-isr", `^\[min.insync.replicas\].(Source|ConfigSynonyms)`),

@@ -59,7 +59,7 @@ func (s *side) setQuota(entity, key string, value float64) (remove func()) {
 			return nil
 		})
 	}
-	s.check("set "+key, alterQuota(entity, quotaOp{Key: key, Value: value}))
+	s.check("set "+key, alterQuota(entity, quotaOp{Key: key, Value: value}), varies(`^ThrottleMillis`)) // it may meet its own quota
 	await(1)
 	return func() {
 		clear(s.conns) // they may be muted
@@ -74,7 +74,7 @@ func TestAlterClientQuotas(t *testing.T) {
 			s.check(label, with(alterQuota(entity, ops...), func(r *kmsg.AlterClientQuotasRequest) { r.ValidateOnly = true }), rules...)
 		}
 		rate := quotaOp{Key: "producer_byte_rate", Value: 1000}
-		for _, entity := range []string{"user=a", "user", "client-id=a", "user=a,client-id", "ip=127.0.0.9", "user=", "", "group=a", "user=a,ip"} {
+		for _, entity := range []string{"user=a", "user", "client-id=a", "client-id,user=a", "ip=127.0.0.9", "user=", "", "group=a", "user=a,ip"} {
 			check("the entity "+entity, entity, []quotaOp{rate})
 		}
 		for _, key := range []string{"producer_byte_rate", "consumer_byte_rate", "request_percentage", "controller_mutation_rate", "connection_creation_rate", "nonsense"} {
@@ -87,8 +87,8 @@ func TestAlterClientQuotas(t *testing.T) {
 		}
 		check("no change", "user=a", nil)
 		check("a key twice", "user=a", []quotaOp{rate, rate})
-		check("not a number", "user=a", []quotaOp{{Key: "request_percentage", Value: math.NaN()}}, differs("quota-values", `ErrorCode|ErrorMessage`))
-		check("a host's name", "ip=localhost", []quotaOp{{Key: "connection_creation_rate", Value: 1}}, differs("quota-values", `ErrorCode|ErrorMessage`))
+		check("not a number", "user=a", []quotaOp{{Key: "request_percentage", Value: math.NaN()}})
+		check("a host's name", "ip=localhost", []quotaOp{{Key: "connection_creation_rate", Value: 1}}, differs("quota-addresses", `ErrorCode`))
 		s.check("nothing", &kmsg.AlterClientQuotasRequest{})
 		s.check("only validated", describeQuotas(exactly("user", "a")))
 	})
@@ -96,7 +96,7 @@ func TestAlterClientQuotas(t *testing.T) {
 
 func TestDescribeClientQuotas(t *testing.T) {
 	single.eachVersion(t, kmsg.DescribeClientQuotas, func(s *side, _ int16) {
-		for _, entity := range []string{"user=described", "user=described,client-id=app", "user,client-id=app"} {
+		for _, entity := range []string{"user=described", "user=described,client-id=app", "client-id=app,user"} {
 			defer s.setQuota(entity, "request_percentage", 12.5)()
 		}
 		defer s.setQuota("ip=127.0.0.9", "connection_creation_rate", 7)()
