@@ -51,6 +51,20 @@ type Quorum struct {
 	Nodes []kmsg.DescribeQuorumResponseNode
 }
 
+// Silence returns how long the leader has not heard from a replica, by the leader's clock.
+func (q *Quorum) Silence(r QuorumReplica) time.Duration {
+	latestMs := r.LastFetchTimestamp
+	for _, voter := range q.CurrentVoters {
+		latestMs = max(latestMs, voter.LastFetchTimestamp)
+	}
+	return time.Duration(latestMs-r.LastFetchTimestamp) * time.Millisecond
+}
+
+// IsSilent reports whether a replica seems to be down.
+func (q *Quorum) IsSilent(r QuorumReplica) bool {
+	return r.ReplicaID != q.LeaderID && q.Silence(r) > voterPatience
+}
+
 // DescribeQuorum fails within a few seconds if no controller is active.
 func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
 	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
@@ -73,20 +87,13 @@ func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
 
 // sizes returns the size of each partition's largest replica on some brokers.
 func sizes(ctx context.Context, c *client.Client, brokers []int32) (map[protocol.TopicPartition]int64, error) {
-	all := map[protocol.TopicPartition]int64{}
+	all := map[int32][]kmsg.DescribeLogDirsResponseDir{}
 	for _, id := range brokers {
 		dirs, err := LogDirs(ctx, c, id)
 		if err != nil {
 			return nil, err
 		}
-		for _, dir := range dirs {
-			for _, t := range dir.Topics {
-				for _, p := range t.Partitions {
-					tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-					all[tp] = max(all[tp], p.Size)
-				}
-			}
-		}
+		all[id] = dirs
 	}
-	return all, nil
+	return LargestReplicas(all), nil
 }

@@ -16,12 +16,20 @@ type Setting = kmsg.DescribeConfigsResponseResourceConfig
 
 // DescribeSettings returns each named resource's settings, sorted by name, with their synonyms.
 func DescribeSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, names ...string) (map[string][]Setting, error) {
+	return describeSettings(ctx, c, &kmsg.DescribeConfigsRequest{IncludeSynonyms: true}, kind, names)
+}
+
+// ExplainSettings returns one resource's settings, sorted by name, with what each means.
+func ExplainSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, name string) ([]Setting, error) {
+	settings, err := describeSettings(ctx, c, &kmsg.DescribeConfigsRequest{IncludeDocumentation: true}, kind, []string{name})
+	return settings[name], err
+}
+
+func describeSettings(ctx context.Context, c *client.Client, req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceType, names []string) (map[string][]Setting, error) {
 	settings := map[string][]Setting{}
 	if len(names) == 0 {
 		return settings, nil
 	}
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.IncludeSynonyms = true
 	for _, name := range names {
 		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kind, ResourceName: name})
 	}

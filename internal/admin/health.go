@@ -2,12 +2,14 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
@@ -24,6 +26,9 @@ type Health struct {
 	Problems   []string `json:"problems"`
 	// Notes are worth knowing, and no sign of ill health.
 	Notes []string `json:"notes"`
+
+	// The internal topics are among Topics, and their partitions among Partitions.
+	InternalTopics, InternalPartitions int `json:"-"`
 
 	offlineDirs map[int32]bool
 }
@@ -51,7 +56,9 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	}
 	ofBrokers := h.Problems
 	h.Problems = []string{}
-	h.checkQuorum(ctx, spare)
+	if err := h.checkQuorum(ctx, spare); err != nil {
+		return nil, err
+	}
 	h.Problems = append(h.Problems, ofBrokers...)
 	return h, h.checkPartitions(ctx, seed)
 }
@@ -60,26 +67,25 @@ func (h *Health) problemf(format string, args ...any) {
 	h.Problems = append(h.Problems, fmt.Sprintf(format, args...))
 }
 
-func (h *Health) checkQuorum(ctx context.Context, c *client.Client) {
+func (h *Health) checkQuorum(ctx context.Context, c *client.Client) error {
 	q, err := DescribeQuorum(ctx, c)
-	if err != nil {
+	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		return err
+	} else if err != nil {
 		h.problemf("No leader or topic can change, and what follows may be out of date: %v.", err)
-		return
+		return nil
 	}
 	h.Controller = q.LeaderID
-	var latestMs int64
-	for _, voter := range q.CurrentVoters {
-		latestMs = max(latestMs, voter.LastFetchTimestamp)
-	}
 	for _, voter := range q.CurrentVoters {
 		h.Voters = append(h.Voters, voter.ReplicaID)
-		if voter.ReplicaID != q.LeaderID && latestMs-voter.LastFetchTimestamp > voterPatience.Milliseconds() {
+		if q.IsSilent(voter) {
 			h.problemf("Controller %d does not answer. The quorum needs %d of its %d voters.", voter.ReplicaID, len(q.CurrentVoters)/2+1, len(q.CurrentVoters))
 		}
 	}
 	if len(h.Voters)%2 == 0 {
 		h.Notes = append(h.Notes, fmt.Sprintf("%d voters survive no more failures than %d would.", len(h.Voters), len(h.Voters)-1))
 	}
+	return nil
 }
 
 func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) (hasAnswered bool) {
@@ -111,6 +117,11 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		return err
 	}
 	h.Topics, h.Partitions = len(topics), len(topics.Partitions())
+	for _, t := range topics {
+		if t.Internal {
+			h.InternalTopics, h.InternalPartitions = h.InternalTopics+1, h.InternalPartitions+len(t.Partitions)
+		}
+	}
 	topics = slices.DeleteFunc(topics, func(t Topic) bool {
 		return !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return len(p.ISR) < len(p.Replicas) || p.Leader < 0 })
 	})
@@ -118,6 +129,9 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		return nil
 	}
 	settings, err := DescribeSettings(ctx, c, kmsg.ConfigResourceTypeTopic, topics.Names()...)
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		err = nil // only the minimum goes unchecked
+	}
 	if err == nil && c.Serves(kmsg.DescribeTopicPartitions) {
 		err = topics.AddEligibleLeaders(ctx, c, 2000)
 	}

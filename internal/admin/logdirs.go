@@ -22,6 +22,37 @@ func LogDirs(ctx context.Context, c *client.Client, broker int32) ([]kmsg.Descri
 	return resp.(*kmsg.DescribeLogDirsResponse).Dirs, nil
 }
 
+// Dirs returns the directories of every live broker that answers, with the replicas of some partitions.
+func Dirs(ctx context.Context, c *client.Client, partitions []protocol.TopicPartition) (map[int32][]kmsg.DescribeLogDirsResponseDir, error) {
+	topics := []kmsg.DescribeLogDirsRequestTopic{}
+	for topic, indexes := range ByTopic(partitions) {
+		topics = append(topics, kmsg.DescribeLogDirsRequestTopic{Topic: topic, Partitions: indexes})
+	}
+	return askBrokers(ctx, c, func(ctx context.Context, broker kmsg.MetadataResponseBroker) ([]kmsg.DescribeLogDirsResponseDir, error) {
+		resp, err := (&kmsg.DescribeLogDirsRequest{Topics: topics}).RequestWith(ctx, c.Broker(int(broker.NodeID)))
+		if err != nil {
+			return nil, err
+		}
+		return resp.Dirs, client.Refusal(resp.ErrorCode, nil)
+	})
+}
+
+// LargestReplicas returns the size of each partition's largest replica in some brokers' directories.
+func LargestReplicas(brokers map[int32][]kmsg.DescribeLogDirsResponseDir) map[protocol.TopicPartition]int64 {
+	all := map[protocol.TopicPartition]int64{}
+	for _, dirs := range brokers {
+		for _, dir := range dirs {
+			for _, t := range dir.Topics {
+				for _, p := range t.Partitions {
+					tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+					all[tp] = max(all[tp], p.Size)
+				}
+			}
+		}
+	}
+	return all
+}
+
 // Replica names a partition's copy on one broker.
 type Replica struct {
 	protocol.TopicPartition

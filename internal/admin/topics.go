@@ -24,6 +24,8 @@ type Topic struct {
 	ID         string      `json:"id,omitempty"`
 	Internal   bool        `json:"internal"`
 	Partitions []Partition `json:"partitions"`
+
+	id protocol.UUID
 }
 
 // Partition says where a partition lives. The lists of eligible leaders are nil where they are not known.
@@ -41,6 +43,9 @@ type Partition struct {
 // ReplicationFactor leaves out the replicas that a move is adding.
 func (p Partition) ReplicationFactor() int { return len(p.Replicas) - len(p.Adding) }
 
+// IsUnderReplicated reports whether a replica is out of sync.
+func (p Partition) IsUnderReplicated() bool { return len(p.ISR) < p.ReplicationFactor() }
+
 // Topics are sorted by name.
 type Topics []Topic
 
@@ -52,18 +57,40 @@ func ListTopics(ctx context.Context, c *client.Client) (Topics, error) {
 	}
 	topics := Topics{}
 	for _, t := range resp.Topics {
-		topic := Topic{Name: *t.Topic, Internal: t.IsInternal}
-		if id := protocol.UUID(t.TopicID); !id.IsZero() {
-			topic.ID = id.String()
-		}
-		for _, p := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, Partition{Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: orEmpty(p.ISR)})
-		}
-		slices.SortFunc(topic.Partitions, func(a, b Partition) int { return cmp.Compare(a.Partition, b.Partition) })
-		topics = append(topics, topic)
+		topics = append(topics, newTopic(t))
 	}
 	slices.SortFunc(topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })
 	return topics, nil
+}
+
+// DescribeTopic returns one topic, or a *NotFoundError. It never creates one.
+func DescribeTopic(ctx context.Context, c *client.Client, name string) (*Topic, error) {
+	resp, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}}).RequestWith(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if len(resp.Topics) == 1 {
+		if err = client.Refusal(resp.Topics[0].ErrorCode, nil); err == nil {
+			return new(newTopic(resp.Topics[0])), nil
+		}
+	}
+	if err == nil || errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidTopicException) {
+		others, _ := ListTopics(ctx, c)
+		return nil, NotFound("topic", name, others.Names())
+	}
+	return nil, fmt.Errorf("topic %q: %w", name, err)
+}
+
+func newTopic(t kmsg.MetadataResponseTopic) Topic {
+	topic := Topic{Name: *t.Topic, Internal: t.IsInternal, id: t.TopicID}
+	if !topic.id.IsZero() {
+		topic.ID = topic.id.String()
+	}
+	for _, p := range t.Partitions {
+		topic.Partitions = append(topic.Partitions, Partition{Partition: p.Partition, Leader: p.Leader, Replicas: p.Replicas, ISR: orEmpty(p.ISR)})
+	}
+	slices.SortFunc(topic.Partitions, func(a, b Partition) int { return cmp.Compare(a.Partition, b.Partition) })
+	return topic
 }
 
 func orEmpty(ids []int32) []int32 { return append([]int32{}, ids...) }

@@ -192,21 +192,12 @@ func (t *topicsTool) create(s *session) error {
 	if err != nil {
 		return err
 	}
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.Topics = append(req.Topics, topic)
-	resp, err := req.RequestWith(s.ctx, c)
-	if err != nil {
-		return err
+	if err = admin.CreateTopic(s.ctx, c, topic); err == nil {
+		s.printf("Created topic %s.\n", t.topic)
+	} else if t.ifNotExists && errors.Is(err, kerr.TopicAlreadyExists) {
+		return nil
 	}
-	for _, created := range resp.Topics {
-		err := client.Refusal(created.ErrorCode, created.ErrorMessage)
-		if err == nil {
-			s.printf("Created topic %s.\n", t.topic)
-		} else if !t.ifNotExists || !errors.Is(err, kerr.TopicAlreadyExists) {
-			return fmt.Errorf("cannot create topic %q: %w", t.topic, err)
-		}
-	}
-	return nil
+	return err
 }
 
 func (t *topicsTool) alter(s *session) error {
@@ -242,27 +233,19 @@ func (t *topicsTool) alter(s *session) error {
 }
 
 func (t *topicsTool) grow(s *session, c *client.Client, topics admin.Topics, assignment [][]int32) error {
-	req := kmsg.NewPtrCreatePartitionsRequest()
+	var asked []kmsg.CreatePartitionsRequestTopic
 	for _, topic := range topics {
 		grown := kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: t.partitions}
 		for _, replicas := range assignment[min(len(topic.Partitions), len(assignment)):] {
 			grown.Assignment = append(grown.Assignment, kmsg.CreatePartitionsRequestTopicAssignment{Replicas: replicas})
 		}
-		req.Topics = append(req.Topics, grown)
+		asked = append(asked, grown)
 	}
-	resp, err := req.RequestWith(s.ctx, c)
-	if err != nil {
-		return err
+	grown, err := admin.GrowTopics(s.ctx, c, asked...)
+	for _, name := range grown {
+		s.noticef("Topic %s now has %d partitions. Keys will move: a key's new records may go to another partition than its old ones.", name, t.partitions)
 	}
-	var failures []error
-	for _, topic := range resp.Topics {
-		if err := client.Refusal(topic.ErrorCode, topic.ErrorMessage); err != nil {
-			failures = append(failures, fmt.Errorf("cannot add partitions to %q: %w", topic.Topic, err))
-		} else {
-			s.noticef("Topic %s now has %d partitions. Keys will move: a key's new records may go to another partition than its old ones.", topic.Topic, t.partitions)
-		}
-	}
-	return errors.Join(failures...)
+	return err
 }
 
 func (t *topicsTool) delete(s *session) error {
@@ -281,22 +264,7 @@ func (t *topicsTool) delete(s *session) error {
 			}
 		}
 	}
-	req := kmsg.NewPtrDeleteTopicsRequest()
-	req.TopicNames = topics.Names()
-	for _, name := range req.TopicNames {
-		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
-	}
-	resp, err := req.RequestWith(s.ctx, c)
-	if err != nil {
-		return err
-	}
-	var failures []error
-	for _, topic := range resp.Topics {
-		if err := client.Refusal(topic.ErrorCode, topic.ErrorMessage); err != nil {
-			failures = append(failures, fmt.Errorf("cannot delete topic %q: %w", orDefault(topic.Topic, t.topic), err))
-		}
-	}
-	return errors.Join(failures...)
+	return admin.DeleteTopics(s.ctx, c, topics.Names()...)
 }
 
 // orDefault returns what a pointer points to, or fallback for nil.

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Client is a franz-go client of a cluster that has answered.
@@ -61,6 +62,42 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 		}
 		time.Sleep(100 * time.Millisecond)
 	}
+}
+
+// Within returns a client for a node's own use, whose dialer gives connections that need no TLS and no login. It asks
+// the first seed that answers whatever any broker can tell. Open gives a producer.
+func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, error) {
+	var properties Properties
+	properties.Set("bootstrap.servers", strings.Join(seeds, ","), "")
+	properties.Set("client.id", "klamm-console", "")
+	properties.Set("default.api.timeout.ms", "4000", "")
+	s, err := translate(Producer, properties, func(string) {})
+	if err != nil {
+		return nil, err
+	}
+	s.within = dial
+	c := &Client{settings: s, notice: func(string) {}}
+	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), ForgetDeadBrokers())...); err != nil {
+		return nil, err
+	}
+	brokers := c.SeedBrokers()
+	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (g greeting, err error) {
+		g.seed = brokers[i]
+		g.versions, err = versionsRequest().RequestWith(ctx, g.seed)
+		return g, err
+	})
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.Versions, c.Seed = g.versions, g.seed
+	return c.Through(g.seed), nil
+}
+
+func versionsRequest() *kmsg.ApiVersionsRequest {
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
+	return req
 }
 
 // Open returns a new franz-go client in the role given to Connect, with more options. It gives notice of each broker
@@ -164,10 +201,8 @@ func (c *Client) bootstrap(ctx context.Context) error {
 }
 
 func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) (g greeting, err error) {
-	versions := kmsg.NewPtrApiVersionsRequest()
-	versions.ClientSoftwareName, versions.ClientSoftwareVersion = "klamm", "0"
 	g.seed = seed
-	if g.versions, err = versions.RequestWith(ctx, seed); err != nil {
+	if g.versions, err = versionsRequest().RequestWith(ctx, seed); err != nil {
 		return g, s.explainSilence(ctx, address, err)
 	}
 	if s.toControllers {

@@ -31,6 +31,9 @@ func (e *UnreachableError) Unwrap() error { return e.cause }
 func (s *settings) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.connectTimeout)
 	defer cancel()
+	if s.within != nil {
+		return s.within(ctx, address)
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		cause := err

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Role is the kind of client, which decides the properties that apply.
@@ -48,6 +50,7 @@ type settings struct {
 	seeds          []string
 	toControllers  bool
 	security       security
+	within         wire.Dialer // if set, it stands in for TCP and security
 	connectTimeout time.Duration
 	requestTimeout time.Duration
 	heard          heard

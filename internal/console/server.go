@@ -21,10 +21,14 @@ import (
 
 // Node is what the listener needs of its node.
 type Node interface {
+	// HasStarted reports whether the node has joined its cluster, whatever has become of it since.
+	HasStarted() bool
 	// NotReady says why the node does not serve, or returns nil.
 	NotReady() error
 	// Seeds returns the addresses from which a client finds the brokers.
 	Seeds() []string
+	// BrokerAddress returns where clients reach this node, or "" if it is no broker.
+	BrokerAddress() string
 	// DialAs connects to a broker with a caller's rights.
 	DialAs(ctx context.Context, caller auth.Caller, address string) (net.Conn, error)
 }
@@ -49,6 +53,9 @@ type Server struct {
 func Serve(listener net.Listener, options Options) *Server {
 	settings := options.Config.Resolve(nil, nil)
 	guarded := http.NewServeMux()
+	if mode := settings.String("http.console"); mode != "off" {
+		newSite(options, mode == "read-only").route(guarded)
+	}
 	if settings.Bool("http.profiling") {
 		guarded.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
 	}

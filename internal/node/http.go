@@ -77,15 +77,23 @@ func (n *Node) URL() string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(n.httpSocket.Addr().(*net.TCPAddr).Port))
 }
 
+// HasStarted reports whether the node has joined its cluster, whatever has become of it since.
+func (n *Node) HasStarted() bool {
+	select {
+	case <-n.ready:
+		return true
+	default:
+		return false
+	}
+}
+
 // NotReady says why the node should be sent no clients, or returns nil. A broker that has lost its controllers is
 // still ready, since it goes on serving the partitions that it leads.
 func (n *Node) NotReady() error {
 	if n.isStopping.Load() || n.ctx.Err() != nil {
 		return errors.New("the node is stopping")
 	}
-	select {
-	case <-n.ready:
-	default:
+	if !n.HasStarted() {
 		return errors.New("the node is starting: it waits for a majority of the controllers, or opens its logs")
 	}
 	if n.broker != nil && !n.broker.member.Image().Broker(n.config.ID).Active() {

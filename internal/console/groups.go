@@ -1,0 +1,103 @@
+package console
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+type groupRow struct {
+	admin.ListedGroup
+	Lag *admin.Lag
+}
+
+func showGroups(v *visit) (any, error) {
+	groups, err := admin.ListGroups(v.ctx, v.client)
+	if err != nil {
+		return nil, err
+	}
+	activity, err := admin.ClusterActivity(v.ctx, v.client, admin.ActivityRequest{Groups: true})
+	groups = search(v, groups, func(g admin.ListedGroup) string { return g.Name })
+	if v.Field("sort") == "lag" {
+		slices.SortStableFunc(groups, func(a, b admin.ListedGroup) int {
+			return cmp.Compare(activity.Groups[b.Name].Records, activity.Groups[a.Name].Records)
+		})
+	}
+	return mapRows(paginate(v, "page", groups), func(g admin.ListedGroup) groupRow { return groupRow{g, known(activity.Groups, g.Name)} }), err
+}
+
+// groupName takes the name as it is, and only from the address.
+func (v *visit) groupName() string { return v.r.URL.Query().Get("name") }
+
+type groupPage struct {
+	Group     *admin.Group
+	Members   list[admin.Member]
+	Positions list[positionRow]
+	// Lag is nil until the group has committed. Sampled is the coordinator's latest measurement, if it has one.
+	Lag     *int64
+	Sampled *admin.Lag
+}
+
+type positionRow struct {
+	admin.Position
+	Member *admin.Member
+}
+
+func (v *visit) group() (*admin.Group, []admin.Position, error) {
+	g, err := admin.DescribeGroup(v.ctx, v.client, v.groupName())
+	if err != nil {
+		return nil, nil, err
+	}
+	topics, err := admin.ListTopics(v.ctx, v.client)
+	if err != nil {
+		return nil, nil, err
+	}
+	positions, err := g.Positions(v.ctx, v.client, topics)
+	return g, positions, err
+}
+
+func showGroup(v *visit) (any, error) {
+	g, positions, err := v.group()
+	if err != nil {
+		return nil, err
+	}
+	p := &groupPage{Group: g, Members: paginate(v, "members", g.Members)}
+	for _, position := range positions {
+		if position.Lag != nil {
+			p.Lag = new(*cmp.Or(p.Lag, new(int64)) + max(*position.Lag, 0))
+		}
+	}
+	p.Positions = mapRows(paginate(v, "page", positions), func(position admin.Position) positionRow {
+		row := positionRow{Position: position}
+		if i := slices.IndexFunc(g.Members, func(m admin.Member) bool { return position.MemberID != nil && m.ID == *position.MemberID }); i >= 0 {
+			row.Member = &g.Members[i]
+		}
+		return row
+	})
+	activity, err := admin.ClusterActivity(v.ctx, v.client, admin.ActivityRequest{LagOf: g.Name})
+	if n := len(activity.Lag); n > 0 {
+		p.Sampled = &activity.Lag[n-1]
+	}
+	return p, err
+}
+
+func deleteGroup(v *visit) (string, error) {
+	if err := v.confirm(v.groupName()); err != nil {
+		return "", err
+	}
+	resp, err := (&kmsg.DeleteGroupsRequest{Groups: []string{v.groupName()}}).RequestWith(v.ctx, v.client.Client)
+	if err != nil {
+		return "", err
+	}
+	for _, group := range resp.Groups {
+		if err := client.Refusal(group.ErrorCode, group.ErrorMessage); err != nil {
+			return "", fmt.Errorf("the group was not deleted: %w", err)
+		}
+	}
+	return done("/groups", "group-deleted"), nil
+}

@@ -1,0 +1,158 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/client"
+)
+
+const (
+	// Past maxVisits at once, a request waits for turnPatience and is then refused.
+	maxVisits    = 16
+	turnPatience = 2 * time.Second
+	visitTimeout = 15 * time.Second
+	maxFormBytes = 8 << 20
+)
+
+// site is the web console of one node.
+type site struct {
+	Options
+	isReadOnly bool
+	turns      chan struct{}
+}
+
+func newSite(options Options, isReadOnly bool) *site {
+	return &site{Options: options, isReadOnly: isReadOnly, turns: make(chan struct{}, maxVisits)}
+}
+
+func (s *site) route(mux *http.ServeMux) {
+	mux.HandleFunc("GET /static/{file...}", serveStatic)
+	for _, p := range pages {
+		handler := s.handler(p)
+		if mux.Handle("GET "+p.pattern, handler); p.actions != nil {
+			mux.Handle("POST "+p.pattern, handler)
+		}
+	}
+	mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+		s.newVisit(w, r).fail(refusef(http.StatusNotFound, "The console has no page at this address."))
+	})
+}
+
+func (s *site) handler(p page) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), visitTimeout)
+		defer cancel()
+		v := s.newVisit(w, r.WithContext(ctx))
+		v.Section = p.section
+		if err := s.serve(v, p); err != nil {
+			v.fail(err)
+		}
+	}
+}
+
+func (s *site) serve(v *visit, p page) (err error) {
+	isChange := v.r.Method == http.MethodPost
+	if isChange && s.isReadOnly {
+		return refusef(http.StatusForbidden, "This console is read-only.")
+	}
+	select {
+	case s.turns <- struct{}{}:
+		defer func() { <-s.turns }()
+	case <-time.After(turnPatience):
+		return refusef(http.StatusServiceUnavailable, "The console is busy with %d other requests. Try again in a moment.", maxVisits)
+	}
+	if err := v.readForm(maxFormBytes); err != nil {
+		return err
+	}
+	if v.client, err = s.connect(v.ctx, v.caller); err != nil {
+		return err
+	}
+	defer v.client.Close()
+
+	status := http.StatusOK
+	if isChange {
+		next, err := s.act(v, p)
+		if err == nil {
+			http.Redirect(v.w, v.r, next, http.StatusSeeOther)
+			return nil
+		}
+		v.Problem, status = sentence(err), statusOf(err)
+	}
+	if v.Data, err = p.show(v); err != nil && isChange {
+		return refusef(status, "%s", v.Problem)
+	} else if err != nil {
+		return err
+	}
+	v.render(p.template, status)
+	return nil
+}
+
+func (s *site) act(v *visit, p page) (next string, err error) {
+	name := v.r.PostForm.Get("do")
+	if p.actions[name] == nil {
+		return "", invalidf("This page has no action %q.", name)
+	}
+	if next, err = p.actions[name](v); err == nil {
+		s.Logger.Info("a change was made in the console", "principal", v.caller.Principal, "host", v.caller.Host, "page", v.Self(), "action", name)
+	}
+	return next, err
+}
+
+// connect returns a client for one request. It holds nothing that could be out of date, or another user's.
+func (s *site) connect(ctx context.Context, caller auth.Caller) (*client.Client, error) {
+	if !s.Node.HasStarted() {
+		return nil, refusef(http.StatusServiceUnavailable, "The console cannot show the cluster yet: %v.", s.Node.NotReady())
+	}
+	seeds := s.Node.Seeds()
+	if len(seeds) == 0 {
+		return nil, refusef(http.StatusServiceUnavailable, "No broker is running. This node is only a controller, and shows the cluster through a broker.")
+	}
+	return client.Within(ctx, seeds, func(ctx context.Context, address string) (net.Conn, error) {
+		return s.Node.DialAs(ctx, caller, address)
+	})
+}
+
+// refusal is an error of the console's own.
+type refusal struct {
+	status  int
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func refusef(status int, format string, args ...any) error {
+	return &refusal{status: status, message: fmt.Sprintf(format, args...)}
+}
+
+func invalidf(format string, args ...any) error {
+	return refusef(http.StatusBadRequest, format, args...)
+}
+
+func isDenied(err error) bool {
+	return errors.Is(err, kerr.ClusterAuthorizationFailed) || errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed)
+}
+
+func statusOf(err error) int {
+	if own, ok := errors.AsType[*refusal](err); ok {
+		return own.status
+	}
+	if _, ok := errors.AsType[*admin.NotFoundError](err); ok {
+		return http.StatusNotFound
+	}
+	if isDenied(err) {
+		return http.StatusForbidden
+	}
+	if cause, ok := errors.AsType[*kerr.Error](err); ok && !cause.Retriable {
+		return http.StatusBadRequest
+	}
+	return http.StatusServiceUnavailable
+}
