@@ -1,0 +1,154 @@
+// Package monitoring tests a cluster of three klamm processes from outside: its console in headless Chromium, and its
+// metrics, alert rules and dashboard in Prometheus.
+package monitoring
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"maps"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/klamm-io/klamm/internal/node"
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+// patience bounds every wait.
+const patience = 20 * time.Second
+
+var klammBinary string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "klamm-monitoring-")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		klammBinary, err = rig.BuildKlamm(dir)
+	}
+	if err != nil {
+		log.Panic(err)
+	}
+	m.Run()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func await(t *testing.T, check func() error) {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Since(start) > patience {
+			t.Fatalf("gave up waiting: %v", err)
+		}
+	}
+}
+
+func freeAddress(t *testing.T) string {
+	port, release, err := node.ReservePort()
+	must(t, err)
+	t.Cleanup(release)
+	return fmt.Sprint("127.0.0.1:", port)
+}
+
+type cluster struct {
+	*rig.Processes
+	t      *testing.T
+	client *kgo.Client
+	admin  *kadm.Client
+}
+
+// layOut gives each node an HTTP listener, and starts nothing.
+func layOut(t *testing.T, nodes int, properties map[string]string) *cluster {
+	processes, err := rig.NewProcesses(rig.Klamm(klammBinary), t.TempDir(), rig.Combined(nodes, nil))
+	must(t, err)
+	for _, p := range processes.Nodes {
+		p.Properties["http.listener"], p.Properties["log.dir.reserve.bytes"] = freeAddress(t), "0"
+		maps.Copy(p.Properties, properties)
+	}
+	t.Cleanup(func() {
+		processes.Close()
+		for _, p := range processes.Nodes {
+			if t.Failed() {
+				t.Logf("node %d printed:\n%s", p.ID, p.Output())
+			}
+		}
+	})
+	return &cluster{Processes: processes, t: t}
+}
+
+func startCluster(t *testing.T, nodes int, properties map[string]string) *cluster {
+	c := layOut(t, nodes, properties)
+	c.start()
+	c.client = rig.NewClient(t, c.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	c.admin = kadm.NewClient(c.client)
+	return c
+}
+
+func (c *cluster) start(ids ...int) {
+	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	defer cancel()
+	must(c.t, c.Start(ctx, ids...))
+}
+
+func (c *cluster) url(id int) string {
+	address := c.Node(id).Properties["http.listener"]
+	if strings.HasPrefix(address, "https://") {
+		return address
+	}
+	return "http://" + address
+}
+
+func (c *cluster) create(topic string, partitions int32, replicas int16, settings map[string]*string) {
+	c.t.Helper()
+	_, err := c.admin.CreateTopic(c.t.Context(), partitions, replicas, settings, topic)
+	must(c.t, err)
+}
+
+func (c *cluster) write(records ...*kgo.Record) {
+	c.t.Helper()
+	must(c.t, c.client.ProduceSync(c.t.Context(), records...).FirstErr())
+}
+
+func (c *cluster) commit(group, topic string, offsets ...int64) {
+	c.t.Helper()
+	var all kadm.Offsets
+	for partition, offset := range offsets {
+		all.AddOffset(topic, int32(partition), offset, -1)
+	}
+	must(c.t, c.admin.CommitAllOffsets(c.t.Context(), group, all))
+}
+
+// keepBusy writes to partitions 0 to 2 of some topics, and reads them in a group, until the test ends.
+func (c *cluster) keepBusy(group string, topics ...string) {
+	producer := rig.NewClient(c.t, c.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	consumer := rig.NewClient(c.t, c.Addrs(), kgo.ConsumerGroup(group), kgo.ConsumeTopics(topics[0]), kgo.ClientID(group+"-1"), kgo.AutoCommitInterval(time.Second))
+	ctx := c.t.Context()
+	var running sync.WaitGroup
+	c.t.Cleanup(running.Wait)
+	running.Go(func() {
+		for ctx.Err() == nil {
+			consumer.PollFetches(ctx)
+		}
+	})
+	running.Go(func() {
+		for i := 0; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			for n := range 10 + time.Now().Unix()%13 {
+				i++
+				value := fmt.Appendf(nil, `{"order":%d,"customer":"c-%d","total":%d.50,"paid":true,"items":["tent","rope"]}`, i, i%97, i%300)
+				producer.Produce(ctx, &kgo.Record{Topic: topics[int(n*n%7)%len(topics)], Partition: int32(i % 3), Key: fmt.Append(nil, "order-", i), Value: value}, nil)
+			}
+		}
+	})
+}
