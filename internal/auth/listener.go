@@ -161,5 +161,5 @@ func (l *Listener) HasPasswords() bool { return l.plain != nil || len(l.SCRAMs()
 
 // CheckPassword reports whether a user could log in to the listener with a password.
 func (l *Listener) CheckPassword(user, password string) bool {
-	return l.plain.check(user, password) || slices.ContainsFunc(l.SCRAMs(), func(s SCRAM) bool { return s.check(l.users(user), password) })
+	return l.plain.check(user, password) || slices.ContainsFunc(l.SCRAMs(), func(s SCRAM) bool { return s.Check(l.users(user), password) })
 }

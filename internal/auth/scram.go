@@ -28,8 +28,8 @@ func (s SCRAM) credentialOf(user metadata.User) *metadata.Credential {
 	return &metadata.Credential{Salt: []byte(salt), Iterations: MinIterations}
 }
 
-// check is for a password that arrives as it is, as it does in the console.
-func (s SCRAM) check(user metadata.User, password string) bool {
+// Check is for a password that arrives as it is, as it does in the console.
+func (s SCRAM) Check(user metadata.User, password string) bool {
 	stored := s.credentialOf(user)
 	given, err := s.Credential(s.Salted(password, stored.Salt, stored.Iterations), stored.Salt, stored.Iterations)
 	return err == nil && hmac.Equal(given.StoredKey, stored.StoredKey)

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/client"
 )
 
@@ -48,7 +49,7 @@ func alterQuotas(s *session, c *client.Client, entities []entity, set map[string
 		if entry.Ops != nil || !isUserAlone(entities) || entities[0].name == "" {
 			return errors.New("SCRAM credentials are changed for one named user, and not together with quotas")
 		}
-		return alterCredentials(s, c, deletions, upserts)
+		return admin.AlterCredentials(s.ctx, c, deletions, upserts)
 	}
 	for _, e := range entities {
 		entry.Entity = append(entry.Entity, kmsg.AlterClientQuotasRequestEntryEntity{Type: e.quotaType, Name: e.nameOrNil()})
@@ -80,25 +81,6 @@ func parseCredential(text string) (kadm.UpsertSCRAM, error) {
 	}
 	iterations, err := strconv.Atoi(cmp.Or(parts[1], parts[3], "4096"))
 	return kadm.UpsertSCRAM{Iterations: int32(iterations), Password: parts[2]}, err
-}
-
-// alterCredentials makes one change a request, since a request may name a user only once.
-func alterCredentials(s *session, c *client.Client, deletions []kadm.DeleteSCRAM, upserts []kadm.UpsertSCRAM) error {
-	err := c.Require(kmsg.AlterUserSCRAMCredentials)
-	alter := func(deletions []kadm.DeleteSCRAM, upserts []kadm.UpsertSCRAM) {
-		if err == nil {
-			var results kadm.AlteredUserSCRAMs
-			results, err = kadm.NewClient(c.Client).AlterUserSCRAMs(s.ctx, deletions, upserts)
-			err = cmp.Or(err, results.Error())
-		}
-	}
-	for i := range deletions {
-		alter(deletions[i:i+1], nil)
-	}
-	for i := range upserts {
-		alter(nil, upserts[i:i+1])
-	}
-	return err
 }
 
 // quotaLine is one entity's quotas or credentials.

@@ -75,7 +75,9 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 	if err != nil {
 		return nil, err
 	}
-	s.within = dial
+	if s.within = dial; len(seeds) == 0 {
+		return nil, errors.New("no broker is running")
+	}
 	c := &Client{settings: s, notice: func(string) {}}
 	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), ForgetDeadBrokers())...); err != nil {
 		return nil, err

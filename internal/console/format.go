@@ -18,6 +18,7 @@ var templateFuncs = template.FuncMap{
 	"rate":     numeric(formatRate),
 	"span":     formatSpan,
 	"time":     func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05.000") },
+	"words":    words,
 	"plural":   plural,
 	"has":      slices.Contains[[]int32],
 	"topicURL": topicURL,
@@ -74,6 +75,12 @@ func formatSpan(d time.Duration) string {
 		return fmt.Sprintf("%.0f h", d.Hours())
 	}
 	return fmt.Sprintf("%.0f days", d.Hours()/24)
+}
+
+// words turns a name of the protocol, such as DESCRIBE_CONFIGS, into "Describe configs".
+func words(name fmt.Stringer) string {
+	text := strings.ReplaceAll(name.String(), "_", " ")
+	return text[:1] + strings.ToLower(text[1:])
 }
 
 func plural(n int, noun string) string {

@@ -31,6 +31,8 @@ var pages = []page{
 	{"/groups", "groups", "groups", showGroups, nil},
 	{"/group", "group", "groups", showGroup, actions{"delete": deleteGroup}},
 	{"/group/reset", "reset", "groups", showReset, actions{"reset": resetOffsets}},
+	{"/users", "users", "users", showUsers, actions{"set": setPassword, "delete": deleteUser}},
+	{"/acls", "acls", "acls", showACLs, actions{"add": addACL, "remove": removeACL}},
 }
 
 func showNothing(*visit) (any, error) { return nil, nil }
@@ -45,6 +47,10 @@ var outcomes = map[string]string{
 	"produced":      "The record has been stored.",
 	"offsets-reset": "The offsets have been reset.",
 	"group-deleted": "The group has been deleted.",
+	"password-set":  "The user has been saved.",
+	"user-deleted":  "The user has been deleted.",
+	"acl-added":     "The ACL has been added.",
+	"acl-removed":   "The ACL has been removed.",
 }
 
 // section is an entry of the navigation. Its name is also that of its icon.
@@ -52,5 +58,8 @@ type section struct{ Name, Title, Address string }
 
 // Sections returns the navigation.
 func (v *visit) Sections() []section {
-	return []section{{"overview", "Overview", "/"}, {"brokers", "Brokers", "/brokers"}, {"topics", "Topics", "/topics"}, {"groups", "Groups", "/groups"}}
+	return []section{
+		{"overview", "Overview", "/"}, {"brokers", "Brokers", "/brokers"}, {"topics", "Topics", "/topics"}, {"groups", "Groups", "/groups"},
+		{"users", "Users", "/users"}, {"acls", "ACLs", "/acls"},
+	}
 }

@@ -4,7 +4,6 @@ package console
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/metadata"
 )
 
 // Node is what the listener needs of its node.
@@ -31,13 +31,17 @@ type Node interface {
 	BrokerAddress() string
 	// DialAs connects to a broker with a caller's rights.
 	DialAs(ctx context.Context, caller auth.Caller, address string) (net.Conn, error)
+
+	NeedsLogin() bool
+	CheckPassword(user, password string) bool
+	User(name string) metadata.User
 }
 
 // Options configure a Server.
 type Options struct {
 	Node    Node
 	Config  *config.Node
-	TLS     *tls.Config // nil for plain HTTP
+	TLS     *auth.Listener // nil for plain HTTP
 	Metrics prometheus.Gatherer
 	Logger  *slog.Logger
 }
@@ -53,8 +57,8 @@ type Server struct {
 func Serve(listener net.Listener, options Options) *Server {
 	settings := options.Config.Resolve(nil, nil)
 	guarded := http.NewServeMux()
-	if mode := settings.String("http.console"); mode != "off" {
-		newSite(options, mode == "read-only").route(guarded)
+	if settings.String("http.console") != "off" {
+		newSite(options, listener.Addr().(*net.TCPAddr).Port).route(guarded)
 	}
 	if settings.Bool("http.profiling") {
 		guarded.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
@@ -77,13 +81,16 @@ func Serve(listener net.Listener, options Options) *Server {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{cancel: cancel, http: &http.Server{
 		Handler: routes, BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: func(ctx context.Context, socket net.Conn) context.Context {
+			return context.WithValue(ctx, socketKey{}, socket)
+		},
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: maxProfileTime + time.Minute,
 		IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,
 		// What it logs is the fault of a peer, such as a probe that makes no TLS handshake.
 		ErrorLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
 	}}
 	if options.TLS != nil {
-		listener = tls.NewListener(listener, options.TLS)
+		listener = options.TLS.Wrap(listener)
 	}
 	s.serving.Go(func() { _ = s.http.Serve(listener) }) // it ends with Close
 	return s

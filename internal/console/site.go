@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	// Past maxVisits at once, a request waits for turnPatience and is then refused.
 	maxVisits    = 16
 	turnPatience = 2 * time.Second
 	visitTimeout = 15 * time.Second
@@ -26,16 +25,41 @@ const (
 // site is the web console of one node.
 type site struct {
 	Options
-	isReadOnly bool
-	turns      chan struct{}
+	isReadOnly     bool
+	visits, logins turns
+	sessions       *sessions
+	// cookieName is this listener's own, since a browser sends one host's cookies to all its ports.
+	cookieName string
 }
 
-func newSite(options Options, isReadOnly bool) *site {
-	return &site{Options: options, isReadOnly: isReadOnly, turns: make(chan struct{}, maxVisits)}
+func newSite(options Options, port int) *site {
+	return &site{
+		Options: options, isReadOnly: options.Config.Resolve(nil, nil).String("http.console") == "read-only",
+		visits: make(turns, maxVisits), logins: make(turns, maxLogins),
+		sessions:   &sessions{current: options.Node.User, byToken: map[string]session{}},
+		cookieName: fmt.Sprintf("klamm-%d-%d", options.Config.ID, port),
+	}
 }
+
+// turns bounds how many requests of a kind are served at once.
+type turns chan struct{}
+
+func (t turns) take() error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-time.After(turnPatience):
+		return refusef(http.StatusServiceUnavailable, "The console is busy with other requests. Try again in a moment.")
+	}
+}
+
+func (t turns) give() { <-t }
 
 func (s *site) route(mux *http.ServeMux) {
 	mux.HandleFunc("GET /static/{file...}", serveStatic)
+	mux.HandleFunc("GET /login", s.showLogin)
+	mux.HandleFunc("POST /login", s.logIn)
+	mux.HandleFunc("POST /logout", s.logOut)
 	for _, p := range pages {
 		handler := s.handler(p)
 		if mux.Handle("GET "+p.pattern, handler); p.actions != nil {
@@ -60,16 +84,23 @@ func (s *site) handler(p page) http.HandlerFunc {
 }
 
 func (s *site) serve(v *visit, p page) (err error) {
+	if err := s.checkNode(); err != nil {
+		return err
+	}
+	if isKnown, err := s.identify(v); err != nil {
+		return err
+	} else if !isKnown {
+		v.askForLogin()
+		return nil
+	}
 	isChange := v.r.Method == http.MethodPost
 	if isChange && s.isReadOnly {
 		return refusef(http.StatusForbidden, "This console is read-only.")
 	}
-	select {
-	case s.turns <- struct{}{}:
-		defer func() { <-s.turns }()
-	case <-time.After(turnPatience):
-		return refusef(http.StatusServiceUnavailable, "The console is busy with %d other requests. Try again in a moment.", maxVisits)
+	if err := s.visits.take(); err != nil {
+		return err
 	}
+	defer s.visits.give()
 	if err := v.readForm(maxFormBytes); err != nil {
 		return err
 	}
@@ -107,16 +138,19 @@ func (s *site) act(v *visit, p page) (next string, err error) {
 	return next, err
 }
 
+func (s *site) checkNode() error {
+	if !s.Node.HasStarted() {
+		return refusef(http.StatusServiceUnavailable, "The console cannot show the cluster yet: %v.", s.Node.NotReady())
+	}
+	if len(s.Node.Seeds()) == 0 {
+		return refusef(http.StatusServiceUnavailable, "No broker is running. This node is only a controller, and shows the cluster through a broker.")
+	}
+	return nil
+}
+
 // connect returns a client for one request. It holds nothing that could be out of date, or another user's.
 func (s *site) connect(ctx context.Context, caller auth.Caller) (*client.Client, error) {
-	if !s.Node.HasStarted() {
-		return nil, refusef(http.StatusServiceUnavailable, "The console cannot show the cluster yet: %v.", s.Node.NotReady())
-	}
-	seeds := s.Node.Seeds()
-	if len(seeds) == 0 {
-		return nil, refusef(http.StatusServiceUnavailable, "No broker is running. This node is only a controller, and shows the cluster through a broker.")
-	}
-	return client.Within(ctx, seeds, func(ctx context.Context, address string) (net.Conn, error) {
+	return client.Within(ctx, s.Node.Seeds(), func(ctx context.Context, address string) (net.Conn, error) {
 		return s.Node.DialAs(ctx, caller, address)
 	})
 }

@@ -24,9 +24,10 @@ type visit struct {
 	caller auth.Caller
 	client *client.Client
 
-	Section string
-	Data    any    // what the page's show returned
-	Problem string // why the action, or the page, has failed
+	Section    string
+	HasSession bool
+	Data       any    // what the page's show returned
+	Problem    string // why the action, or the page, has failed
 }
 
 func (s *site) newVisit(w http.ResponseWriter, r *http.Request) *visit {

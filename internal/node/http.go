@@ -19,6 +19,11 @@ func (n *Node) bindHTTP() (err error) {
 	if address == "" {
 		return nil
 	}
+	if n.config.HTTP.IsTLS {
+		if n.httpTLS, err = n.httpSecurity(); err != nil {
+			return err
+		}
+	}
 	if n.httpSocket, err = net.Listen("tcp", address); err == nil {
 		return nil
 	}
@@ -32,12 +37,12 @@ func (n *Node) bindHTTP() (err error) {
 	return nil
 }
 
-func (n *Node) serveHTTP() error {
+func (n *Node) serveHTTP() {
 	if n.httpFailure != nil {
 		n.logger.Warn("running without metrics and the console", "address", n.config.HTTP.Address, "cause", n.httpFailure)
 	}
 	if n.httpSocket == nil {
-		return nil
+		return
 	}
 	n.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	n.metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
@@ -48,8 +53,20 @@ func (n *Node) serveHTTP() error {
 		}
 		return 1
 	}))
-	n.httpServer = console.Serve(n.httpSocket, console.Options{Node: n, Config: n.config, Metrics: n.metrics, Logger: n.logger})
-	return nil
+	n.httpServer = console.Serve(n.httpSocket, console.Options{Node: n, Config: n.config, TLS: n.httpTLS, Metrics: n.metrics, Logger: n.logger})
+}
+
+// warnOfOpenConsole is called once the node knows its cluster.
+func (n *Node) warnOfOpenConsole() {
+	if n.httpSocket == nil || n.httpSocket.Addr().(*net.TCPAddr).IP.IsLoopback() || n.config.Resolve(nil, nil).String("http.console") == "off" {
+		return
+	}
+	switch address := n.httpSocket.Addr().String(); {
+	case n.NeedsLogin() && n.httpTLS == nil:
+		n.logger.Warn("the console takes passwords without TLS beyond loopback; begin http.listener with https://", "address", address)
+	case !n.NeedsLogin() && (n.httpTLS == nil || !n.httpTLS.Authenticates()):
+		n.logger.Warn("the console is open to whoever reaches it; for metrics alone, set http.console=off", "address", address)
+	}
 }
 
 func (n *Node) closeHTTP() {
@@ -96,7 +113,7 @@ func (n *Node) NotReady() error {
 	if !n.HasStarted() {
 		return errors.New("the node is starting: it waits for a majority of the controllers, or opens its logs")
 	}
-	if n.broker != nil && !n.broker.member.Image().Broker(n.config.ID).Active() {
+	if n.broker != nil && !n.image().Broker(n.config.ID).Active() {
 		return errors.New("the controller has fenced this broker")
 	}
 	if n.broker == nil && !n.controller.HasLeader() {

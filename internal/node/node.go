@@ -54,7 +54,8 @@ type Node struct {
 	// httpSocket and httpServer are nil without an HTTP listener.
 	httpSocket  net.Listener
 	httpServer  *console.Server
-	httpFailure error // why the default address could not be had
+	httpTLS     *auth.Listener // nil for plain HTTP
+	httpFailure error          // why the default address could not be had
 
 	controller       *cluster.Controller
 	controllerServer *wire.Server
@@ -139,7 +140,8 @@ func (n *Node) start() error {
 			return err
 		}
 	}
-	return n.serveHTTP()
+	n.serveHTTP()
+	return nil
 }
 
 // openFiles is shared by all the nodes of a process, as its limit of descriptors is.
@@ -242,18 +244,15 @@ func (n *Node) becomeReady() {
 		n.broker.serve(n.listeners)
 	}
 	n.comparePublicID()
+	n.warnOfOpenConsole()
 	close(n.ready)
 }
 
 func (n *Node) comparePublicID() {
-	image := n.controller.Image
-	if n.broker != nil {
-		image = n.broker.member.Image
-	}
 	for _, path := range n.DataPaths() {
-		if id, _ := logdirs.PublicID(n.options.FS, path); id != "" && id != image().PublicClusterID() {
+		if id, _ := logdirs.PublicID(n.options.FS, path); id != "" && id != n.image().PublicClusterID() {
 			n.logger.Warn("a directory was formatted with another cluster id than clients see; the id of a cluster's first active controller counts",
-				"directory", path, "formatted", id, "cluster", image().PublicClusterID())
+				"directory", path, "formatted", id, "cluster", n.image().PublicClusterID())
 		}
 	}
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -136,37 +135,4 @@ func (n *Node) warnOfOpenListeners() {
 				"listener", l.advertised.Name, "address", address.String())
 		}
 	}
-}
-
-// ServerTLS returns the configuration for a server of the node's that is no Kafka listener. It is made of the ssl.
-// settings under that listener's name, and follows changes of the stores.
-func (n *Node) ServerTLS(name string) (*tls.Config, error) {
-	settings := func() auth.Settings { return settingsOf(n.security.values(), config.Link{Name: name}, "") }
-	stores, err := auth.NewReloader(settings, auth.ServerTLS, n.logger.With("listener", name))
-	if err != nil {
-		return nil, fmt.Errorf("listener %s: %w", name, err)
-	}
-	return stores.Server(), nil
-}
-
-// HasPasswords reports whether some listener takes a user's name and password.
-func (n *Node) HasPasswords() bool { return len(n.passwordListeners()) > 0 }
-
-// CheckPassword returns the principal of a user who could log in with that password, by PLAIN or by SCRAM.
-func (n *Node) CheckPassword(user, password string) (principal string, ok bool) {
-	for _, l := range n.passwordListeners() {
-		if l.CheckPassword(user, password) {
-			return auth.Principal(user), true
-		}
-	}
-	return "", false
-}
-
-func (n *Node) passwordListeners() (listeners []*auth.Listener) {
-	for _, l := range n.config.Listeners {
-		if secured := n.security.listeners[l.Name]; secured.HasPasswords() {
-			listeners = append(listeners, secured)
-		}
-	}
-	return listeners
 }
