@@ -18,7 +18,7 @@ func (n *Node) image() *metadata.Image {
 
 // httpSecurity makes an HTTPS listener of the ssl. settings, under the listener name HTTP.
 func (n *Node) httpSecurity() (*auth.Listener, error) {
-	const name = "HTTP"
+	const name = config.HTTPListener
 	l, err := auth.NewListener(auth.ListenerOptions{
 		Protocol: "SSL", Logger: n.logger.With("listener", name),
 		// With no protocol, the ssl.client.auth of all listeners does not apply, which would lock probes out.
