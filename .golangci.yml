@@ -34,28 +34,32 @@ linters:
         # layers below it, which may not import it.
         below-cli:
           list-mode: lax
-          files: ["**/internal/{mirrormaker,node,console,api,monitor,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{mirrormaker,node,console,api,monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/cli$, desc: imports point down}]
         below-mirrormaker:
           list-mode: lax
-          files: ["**/internal/{node,console,api,monitor,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{node,console,api,monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/mirrormaker$, desc: imports point down}]
         below-node:
           list-mode: lax
-          files: ["**/internal/{console,api,monitor,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{console,api,monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/node$, desc: imports point down}]
         below-console:
           list-mode: lax
-          files: ["**/internal/{api,monitor,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{api,monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/console$, desc: imports point down}]
         below-api:
           list-mode: lax
-          files: ["**/internal/{monitor,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/api$, desc: imports point down}]
         below-monitor:
           list-mode: lax
-          files: ["**/internal/{admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          files: ["**/internal/{link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
           deny: [{pkg: github.com/klamm-io/klamm/internal/monitor$, desc: imports point down}]
+        below-link:
+          list-mode: lax
+          files: ["**/internal/{admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]
+          deny: [{pkg: github.com/klamm-io/klamm/internal/link$, desc: imports point down}]
         below-admin:
           list-mode: lax
           files: ["**/internal/{client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,protocol}/*.go", "!$test"]

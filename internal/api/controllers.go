@@ -23,6 +23,9 @@ func ifActive(c *conn, call *wire.Call) error {
 		if err == nil {
 			return resp
 		}
+		if isStandbyRefusal(err) {
+			return failed(req, err)
+		}
 		if !errors.Is(err, kerr.NotController) {
 			fault = err
 		}

@@ -22,12 +22,12 @@ const (
 var coordinatorTopics = map[int8]string{groupKeys: protocol.OffsetsTopic, transactionKeys: protocol.TransactionTopic}
 
 func (c *conn) findCoordinator(req *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	topic, refusal := c.coordinatorTopic(req.CoordinatorType)
+	image, topic, refusal := c.coordinatorTopic(req.CoordinatorType)
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
 		err := refusal
 		if err == nil {
 			leader := topic.Partition(coordinator.PartitionFor(key, topic.NumPartitions())).Leader
-			if b, ok := replica.DescribeBroker(c.image().Broker(leader), c.Listener()); ok {
+			if b, ok := replica.DescribeBroker(image.Broker(leader), c.Listener()); ok {
 				return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: b.NodeID, Host: b.Host, Port: b.Port}
 			}
 			err = kerr.CoordinatorNotAvailable
@@ -45,21 +45,22 @@ func (c *conn) findCoordinator(req *kmsg.FindCoordinatorRequest) *kmsg.FindCoord
 	}
 }
 
-// coordinatorTopic returns the internal topic for a kind of key, which it creates on first use.
-func (c *conn) coordinatorTopic(kind int8) (*metadata.Topic, error) {
+// coordinatorTopic returns the internal topic for a kind of key, which it creates on first use, and the image that
+// clients are shown it in.
+func (c *conn) coordinatorTopic(kind int8) (*metadata.Image, *metadata.Topic, error) {
 	name, ok := coordinatorTopics[kind]
 	if !ok {
-		return nil, protocol.Errorf(kerr.InvalidRequest, "This broker coordinates consumer groups and transactions, not keys of type %d.", kind)
+		return nil, nil, protocol.Errorf(kerr.InvalidRequest, "This broker coordinates consumer groups and transactions, not keys of type %d.", kind)
 	}
-	if c.image().Topic(name) == nil {
+	if c.image().Topic(name) == nil && c.image().Role() == metadata.Primary {
 		ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
 		defer cancel()
 		if err := c.Member.EnsureInternalTopic(ctx, name); err != nil {
-			return nil, protocol.Errorf(kerr.CoordinatorNotAvailable, "%s cannot be created yet: %v", name, err)
+			return nil, nil, protocol.Errorf(kerr.CoordinatorNotAvailable, "%s cannot be created yet: %v", name, err)
 		}
 	}
-	if topic := c.image().Topic(name); topic != nil {
-		return topic, nil
+	if view := c.Links.View(c.Context()); view != nil && view.Topic(name) != nil {
+		return view, view.Topic(name), nil
 	}
-	return nil, kerr.CoordinatorNotAvailable
+	return nil, nil, kerr.CoordinatorNotAvailable
 }

@@ -4,6 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/link"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -28,10 +30,14 @@ func (c *conn) serveFetch(call *wire.Call) error {
 			return err
 		}
 	}
+	send := call.ReplyFetch
 	if c.usage.image != nil {
-		return c.Replicas.Fetch(c.Context(), fetch, from, c.meterFetch(call, fetch))
+		send = c.meterFetch(call, fetch)
 	}
-	return c.Replicas.Fetch(c.Context(), fetch, from, call.ReplyFetch)
+	if _, isLink := protocol.LinkTagOf(&fetch.UnknownTags); isLink {
+		send = link.Packed(send)
+	}
+	return c.Replicas.Fetch(c.Context(), fetch, from, send)
 }
 
 // firstFetchOfBatches is the first version whose records need not be rewritten in memory.

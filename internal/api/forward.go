@@ -31,7 +31,13 @@ func (c *conn) forward(req kmsg.Request) kmsg.Response {
 
 func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Response {
 	return c.meterTopicChanges(req, func() kmsg.Response {
+		if c.isForPrimary(ctx, req) {
+			return c.relay(ctx, req)
+		}
 		resp, err := c.Member.ForwardFor(ctx, &c.caller, req)
+		if isStandbyRefusal(err) {
+			return failed(req, protocol.Errorf(kerr.NotController, "%v", err))
+		}
 		if err != nil {
 			return failed(req, protocol.Errorf(kerr.RequestTimedOut,
 				"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))

@@ -50,10 +50,8 @@ type Groups struct {
 func NewGroups(options GroupsOptions) *Groups {
 	g := &Groups{published: options.Image, settings: options.Settings}
 	g.runtime = coordinator.New(coordinator.Options[*group.Machine]{
-		Name: "group",
-		NewMachine: func() *group.Machine {
-			return group.New(groupSettings(options.Settings()), groupsCluster{g}, randomMemberSuffix)
-		},
+		Name:       "group",
+		NewMachine: g.NewMachine,
 		Settings: func() coordinator.Settings {
 			values := options.Settings()
 			return coordinator.Settings{
@@ -65,6 +63,11 @@ func NewGroups(options GroupsOptions) *Groups {
 		Metrics: options.Metrics,
 	})
 	return g
+}
+
+// NewMachine returns a machine that has replayed nothing.
+func (g *Groups) NewMachine() *group.Machine {
+	return group.New(groupSettings(g.settings()), groupsCluster{g}, randomMemberSuffix)
 }
 
 func groupSettings(values *config.Values) group.Settings {

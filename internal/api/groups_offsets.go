@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/group"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -126,6 +127,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 // fetchOffsets returns all of a group's offsets where it is asked for no list of topics.
 func (g *Groups) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, of kmsg.OffsetFetchRequestGroup) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
 	version, groupID, asked := req.Version, of.Group, of.Topics
+	_, isLink := protocol.LinkTagOf(&req.UnknownTags)
 	return callGroup(ctx, g, groupID, func(m *group.Machine, _ *coordinator.Step) ([]kmsg.OffsetFetchResponseGroupTopic, error) {
 		if err := m.AdmitFetch(groupID, of.MemberID, of.MemberEpoch); err != nil && version >= 9 {
 			return nil, err
@@ -162,7 +164,11 @@ func (g *Groups) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest,
 				if req.RequireStable && m.IsPending(groupID, name) {
 					offset, code = group.NoOffset, kerr.UnstableOffsetCommit.Code
 				}
-				answer.Partitions = append(answer.Partitions, fetchedOffset(partition, offset, code))
+				fetched := fetchedOffset(partition, offset, code)
+				if isLink {
+					link.TagCommitTime(&fetched.UnknownTags, m.CommittedAt(groupID, name))
+				}
+				answer.Partitions = append(answer.Partitions, fetched)
 			}
 			answers = append(answers, answer)
 		}

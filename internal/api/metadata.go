@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -42,10 +43,11 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 		return resp
 	}
 	var refusals map[string]int16
-	if (req.AllowAutoTopicCreation || req.Version < 4) && c.Replicas.Settings().Bool("auto.create.topics.enable") {
+	if (req.AllowAutoTopicCreation || req.Version < 4) && c.Replicas.Settings().Bool("auto.create.topics.enable") && c.image().Role() == metadata.Primary {
 		refusals = c.autoCreate(req.Topics)
 	}
-	resp, image := kmsg.NewPtrMetadataResponse(), c.image()
+	resp, view := kmsg.NewPtrMetadataResponse(), c.Links.View(c.Context())
+	image := cmp.Or(view, c.image())
 	resp.ClusterID, resp.ControllerID = new(image.PublicClusterID()), c.adminBroker(image)
 	for b := range image.Brokers() {
 		if described, ok := replica.DescribeBroker(b, c.Listener()); ok {
@@ -69,6 +71,9 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 		if t.AuthorizedOperations = operationsNotAsked; req.IncludeTopicAuthorizedOperations && t.Topic != nil && t.ErrorCode != errTopicDenied.Code {
 			t.AuthorizedOperations = c.authorizedOf(topicOperations, aTopic, *t.Topic)
 		}
+	}
+	if link.TagOrigins(image, req, resp); view == nil {
+		hideLeaders(resp)
 	}
 	return resp
 }

@@ -25,6 +25,9 @@ type produceCall struct {
 	response kmsg.ProduceResponse
 	results  []kmsg.ProduceResponseTopicPartition // the response's topics hold slices of this
 
+	// view is where a refusal sends the producer: on a standby, to the primary. It may be nil.
+	view *metadata.Image
+
 	// uncommitted are the batches that the reply must wait for.
 	uncommitted []uncommittedBatch
 	outstanding atomic.Int32
@@ -45,6 +48,7 @@ func (c *conn) serveProduce(call *wire.Call) error {
 	if err := p.request.decode(call.Version, call.Body); err != nil {
 		return err
 	}
+	p.view = c.Links.View(c.Context())
 	now := time.Now()
 	failure := c.appendAll(p, now)
 	p.request.forget()
@@ -173,15 +177,15 @@ func (c *conn) describeFailure(p *produceCall, topic *metadata.Topic, result *km
 				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: fault.Index, ErrorMessage: &fault.Message})
 		}
 	}
-	if p.request.version < 10 {
+	if p.request.version < 10 || p.view == nil || topic == nil {
 		return
 	}
 	leader := &result.CurrentLeader
-	leader.LeaderID, leader.LeaderEpoch = replica.LeaderHint(err, topic, result.Partition)
+	leader.LeaderID, leader.LeaderEpoch = replica.LeaderHint(err, p.view.TopicByID(topic.ID), result.Partition)
 	if slices.ContainsFunc(p.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == leader.LeaderID }) {
 		return
 	}
-	if broker, ok := replica.DescribeBroker(c.image().Broker(leader.LeaderID), c.Listener()); ok {
+	if broker, ok := replica.DescribeBroker(p.view.Broker(leader.LeaderID), c.Listener()); ok {
 		p.response.Brokers = append(p.response.Brokers, kmsg.ProduceResponseBroker(broker))
 	}
 }
@@ -208,6 +212,6 @@ func (p *produceCall) settleOne() {
 
 func (p *produceCall) release() {
 	clear(p.uncommitted)
-	p.uncommitted, p.deferred = p.uncommitted[:0], nil
+	p.uncommitted, p.deferred, p.view = p.uncommitted[:0], nil, nil
 	produceCalls.Put(p)
 }

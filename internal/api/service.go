@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/monitor"
@@ -35,6 +36,7 @@ type Parts struct {
 	Member       *cluster.Member
 	Replicas     *replica.Set
 	DataDirs     []*logdirs.Dir
+	Links        *link.Links
 	Upkeep       *upkeep.Upkeep
 	Monitor      *monitor.Monitor
 	Groups       *Groups

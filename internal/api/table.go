@@ -7,6 +7,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/upkeep"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -101,6 +102,10 @@ var brokerEndpoints = []endpoint{
 	{kmsg.RemoveRaftVoter, 0, 0, smallFrame, onCluster(opAlter), forwarded},
 	{kmsg.UnregisterController, 0, 0, smallFrame, onCluster(opAlter), forwarded},
 	{upkeep.CleanedKey, 0, 0, smallFrame, nodesOnly, decoded((*conn).cleanedOffset)},
+	{admin.DescribeLinksKey, 0, 0, smallFrame, onCluster(opDescribe), decoded((*conn).commandLinks)},
+	{admin.ChangeLinksKey, 0, 0, 1 << 20, onCluster(opAlter), decoded((*conn).commandLinks)}, // a source config may hold certificates
+	{link.WorkKey, 0, 0, 256 << 20, nodesOnly, decoded((*conn).linkWork)},
+	{link.PeerKey, 0, 0, 1 << 20, onCluster(opClusterAction), decoded((*conn).linkPeer)},
 	{kmsg.Key(cluster.BackupKey), 0, 0, smallFrame, onCluster(opClusterAction), forwarded},
 	{ownersKey, 0, 0, largeFrame, nodesOnly, (*conn).serveOwners},
 	{admin.ActivityKey, 0, 0, smallFrame, inHandler, (*conn).serveActivity},
@@ -154,11 +159,15 @@ func endpoints(role Role) []endpoint {
 
 // privateNames names the private requests that package cluster does not.
 var privateNames = map[kmsg.Key]string{
-	ownersKey:          ownersName,
-	admin.ActivityKey:  "KlammActivity",
-	monitor.BacklogKey: "KlammBacklog",
-	upkeep.CleanedKey:  "KlammCleaned",
-	actAsKey:           "KlammActAs",
+	ownersKey:              ownersName,
+	admin.ActivityKey:      "KlammActivity",
+	monitor.BacklogKey:     "KlammBacklog",
+	upkeep.CleanedKey:      "KlammCleaned",
+	actAsKey:               "KlammActAs",
+	admin.DescribeLinksKey: "KlammDescribeLinks",
+	admin.ChangeLinksKey:   "KlammChangeLinks",
+	link.WorkKey:           "KlammLinkWork",
+	link.PeerKey:           "KlammLinkPeer",
 }
 
 func (e *endpoint) name() string {

@@ -101,7 +101,7 @@ func (r *markerRun) takeAnswer(partitions []protocol.TopicPartition, answer kmsg
 			}
 			if p.ErrorCode == kerr.InvalidProducerEpoch.Code {
 				r.MetLaterEpoch = true // it will never take this marker, and what is open there is not this transaction
-			} else if p.ErrorCode != 0 {
+			} else if p.ErrorCode != 0 && p.ErrorCode != kerr.PolicyViolation.Code { // a mirror took none of its records
 				r.left = append(r.left, partitions[0])
 			}
 			partitions = partitions[1:]

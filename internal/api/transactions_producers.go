@@ -77,7 +77,7 @@ func (c *conn) endTxn(req *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
 }
 
 func (c *conn) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
-	topic, err := c.coordinatorTopic(groupKeys) // a producer looks for the group's coordinator only afterwards
+	_, topic, err := c.coordinatorTopic(groupKeys) // a producer looks for the group's coordinator only afterwards
 	if err == nil {
 		err = c.Transactions.add(c.Context(), txn.AddRequest{
 			ID: req.TransactionalID, Producer: txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},

@@ -82,7 +82,7 @@ func (t *Transactions) Reconcile(ensureTopic func(ctx context.Context, name stri
 func (t *Transactions) findSuspects(before map[openTransaction]bool) (suspects []suspect, now map[openTransaction]bool) {
 	now = map[openTransaction]bool{}
 	for p := range t.Replicas.All() {
-		if p.Log().LastStableOffset() >= p.Log().HighWatermark() {
+		if p.Log().LastStableOffset() >= p.Log().HighWatermark() || !p.IsWritable() { // the source ends those of a copy
 			continue
 		}
 		producers, guard := p.OpenTransactions()

@@ -52,7 +52,7 @@ func Main(args []string) int {
 		SilenceErrors: true,
 	}
 	root.DisableSuggestions = true // they take several lines
-	root.AddCommand(serverCommand(), devCommand(), installToolsCommand())
+	root.AddCommand(serverCommand(), devCommand(), installToolsCommand(), linkCommand())
 	program, args := filepath.Base(args[0]), args[1:]
 	for _, tool := range kafkaTools() {
 		tool.Version = root.Version

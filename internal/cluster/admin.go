@@ -94,14 +94,17 @@ func (t *term) administer(ctx context.Context, id protocol.UUID, req kmsg.Reques
 func change[Q kmsg.Request, R kmsg.Response](ctx context.Context, t *term, id protocol.UUID, req Q,
 	decide func(*controller.Controller, *metadata.Image, Q) (controller.Decision, R),
 ) (kmsg.Response, error) {
-	resp, err := submit(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, kmsg.Response) {
-		if first := req.ResponseKind(); t.recall(id, first) {
-			return controller.Decision{Image: image}, first
+	resp := req.ResponseKind()
+	if err := submitChecked(ctx, t, func(core *controller.Controller, image *metadata.Image) (decision controller.Decision, err error) {
+		if t.recall(id, resp) {
+			return controller.Decision{Image: image}, nil
 		}
-		decision, resp := decide(core, image, req)
-		return t.withReceipt(decision, id, resp), resp
-	})
-	if err != nil {
+		decision, resp = decide(core, image, req)
+		if err := controller.CheckPrimary(image, decision); err != nil {
+			return controller.Decision{Image: image}, err
+		}
+		return t.withReceipt(decision, id, resp), nil
+	}); err != nil {
 		return nil, err
 	}
 	t.spread(ctx)

@@ -22,6 +22,7 @@ const (
 	// BackupKey is the one private request that a client may send. A broker passes it to Member.Forward.
 	BackupKey
 	placeKey
+	changeLinkKey
 )
 
 // PrivateAPI is a request of Klamm's own.
@@ -44,6 +45,7 @@ var PrivateAPIs = []PrivateAPI{
 	{Key: handOverKey, Name: "KlammHandOver", MaxFrameBytes: 1 << 10},
 	{Key: BackupKey, Name: "KlammBackup", MaxFrameBytes: 1 << 10},
 	{Key: placeKey, Name: "KlammPlace", MaxFrameBytes: 1 << 10},
+	{Key: changeLinkKey, Name: "KlammChangeLink", MaxFrameBytes: 256 << 20},
 }
 
 // request wraps all that is sent to the active controller. An id that is zero is not checked.

@@ -59,6 +59,8 @@ func (c *Controller) Serve(conn *wire.Conn, req kmsg.Request) (kmsg.Response, er
 		return serve(c, conn, private, (*term).handOver)
 	case placeKey:
 		return serve(c, conn, private, (*term).place)
+	case changeLinkKey:
+		return serve(c, conn, private, (*term).changeLink)
 	case BackupKey:
 		return serve(c, conn, private, (*term).backup)
 	default:

@@ -35,6 +35,16 @@ func ValidateTopic(overrides map[string]string) error {
 	return nil
 }
 
+// ValidateTopicSetting checks one override by itself.
+func ValidateTopicSetting(name, text string) error {
+	s := topicTable.byName[name]
+	if s == nil {
+		return ValidateTopic(map[string]string{name: text})
+	}
+	_, err := s.acceptDynamic(text, kerr.InvalidConfig)
+	return err
+}
+
 // ValidateBroker checks the whole of what is set, while the cluster runs, for one broker or for all.
 // Kafka stores a name that it does not know, for its plug-ins. Here nothing could read it, so it is refused.
 func ValidateBroker(scope Scope, overrides map[string]string) error {

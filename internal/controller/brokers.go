@@ -89,6 +89,9 @@ func (c *Controller) checkRegistration(image *metadata.Image, b *metadata.Broker
 				"An ensemble serves one cluster here, so start another for each path", b.Chroot, other.ID, other.Chroot)
 		}
 	}
+	if link := image.StandbyLink(); link != nil && slices.Contains(link.Pair.PeerBrokers, b.ID) {
+		return protocol.Errorf(kerr.InvalidRegistration, "Broker id %d is in use at the other end of standby link %s. Give this broker another.", b.ID, link.Name)
+	}
 	if b.ID < 0 || b.Incarnation.IsZero() || len(b.Dirs) == 0 || slices.ContainsFunc(b.Dirs, protocol.UUID.IsZero) {
 		return protocol.Errorf(kerr.InvalidRegistration, "A broker needs an id, an incarnation and a usable data directory.")
 	}

@@ -76,17 +76,6 @@ func (c *Controller) AllocateProducerIDs(image *metadata.Image, broker int32, ep
 	return x.decide(), first, nil
 }
 
-// RaiseLeaderEpoch makes a partition's leader epoch at least epoch, under the same leader.
-func (c *Controller) RaiseLeaderEpoch(image *metadata.Image, id protocol.PartitionID, epoch int32) (Decision, error) {
-	x := c.begin(image)
-	t := image.TopicByID(id.TopicID)
-	if t == nil || t.Partition(id.Partition) == nil {
-		return x.decide(), kerr.UnknownTopicOrPartition
-	}
-	x.update(t, id.Partition, func(p *metadata.Partition) { p.LeaderEpoch = max(p.LeaderEpoch, epoch) })
-	return x.decide(), nil
-}
-
 // JumpEpoch returns a multiple of 65,536 that is at least that far above epoch: clear of what another copy of
 // the metadata may have counted to meanwhile.
 func JumpEpoch(epoch int32) int32 { return (epoch/epochStride + 2) * epochStride }

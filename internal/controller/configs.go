@@ -129,6 +129,9 @@ func (x *change) alterTopic(a alteration) error {
 	if t == nil {
 		return unknownTopic(a.name)
 	}
+	if t.Mirror.IsFollowing() && !maps.Equal(MirrorConfig(t.Config, values), values) {
+		return errMirror(t, "Its settings follow the source's, but for those about replicas")
+	}
 	if !maps.Equal(values, t.Config) {
 		x.editTopic(t, func(t *metadata.Topic) { t.Config = values })
 	}
@@ -137,7 +140,7 @@ func (x *change) alterTopic(a alteration) error {
 
 // editTopic changes what a topic's minimums and elections depend on.
 func (x *change) editTopic(t *metadata.Topic, edit func(*metadata.Topic)) {
-	edited := &metadata.Topic{ID: t.ID, Name: t.Name, Config: t.Config, Factor: t.Factor, WantedFactor: t.WantedFactor}
+	edited := new(*t)
 	edit(edited)
 	x.emit(metadata.Record{Topic: edited})
 	x.reviewMinimums(slices.Values([]*metadata.Topic{x.TopicByID(t.ID)}))

@@ -115,7 +115,9 @@ func (x *change) createTopic(topic *kmsg.CreateTopicsRequestTopic, settings *con
 }
 
 func (x *change) addTopic(t *metadata.Topic, assignments [][]int32) *metadata.Topic {
-	t.ID, t.Factor = x.c.newID(), len(assignments[0])
+	if t.Factor = len(assignments[0]); t.ID.IsZero() {
+		t.ID = x.c.newID()
+	}
 	if len(t.Config) == 0 {
 		t.Config = nil
 	}
@@ -154,11 +156,8 @@ func (x *change) assign(topic *kmsg.CreateTopicsRequestTopic, settings *config.V
 		}
 		return assignments, x.checkAssignments(assignments, len(assignments[0]))
 	}
-	switch {
-	case factor == -1 && settings.IsSet("default.replication.factor"):
-		factor = settings.Int("default.replication.factor")
-	case factor == -1:
-		factor = max(1, min(defaultFactor, x.NumBrokers()))
+	if factor == -1 {
+		factor = defaultFactorOf(x.Image, settings)
 	}
 	if factor < 1 {
 		return nil, protocol.Errorf(kerr.InvalidReplicationFactor, "The replication factor must be at least 1, or -1 for the default.")
@@ -167,6 +166,13 @@ func (x *change) assign(topic *kmsg.CreateTopicsRequestTopic, settings *config.V
 		return nil, protocol.Errorf(kerr.InvalidPartitions, "The number of partitions must be at least 1, or -1 for the default.")
 	}
 	return x.newPlacer(nil).placeAll(count, factor)
+}
+
+func defaultFactorOf(image *metadata.Image, settings *config.Values) int {
+	if settings.IsSet("default.replication.factor") {
+		return settings.Int("default.replication.factor")
+	}
+	return max(1, min(defaultFactor, image.NumBrokers()))
 }
 
 func (x *change) describeTopic(t *metadata.Topic, settings *config.Values) []kmsg.CreateTopicsResponseTopicConfig {
@@ -212,6 +218,9 @@ func (x *change) createPartitions(topic *kmsg.CreatePartitionsRequestTopic) erro
 	t := x.Topic(topic.Topic)
 	if t == nil {
 		return unknownTopic(topic.Topic)
+	}
+	if t.Mirror.IsFollowing() {
+		return errMirror(t, "It has as many partitions as the source's")
 	}
 	if topic.Count <= t.NumPartitions() {
 		return protocol.Errorf(kerr.InvalidPartitions, "Topic '%s' has %d partitions, so %d is no increase.", t.Name, t.NumPartitions(), topic.Count)

@@ -134,17 +134,6 @@ func TestPreferredLeadersComeBack(t *testing.T) {
 	}
 }
 
-func TestLeaderEpochsCanJump(t *testing.T) {
-	w := newWorld(t, 1).withTopic([]int32{1})
-	for _, epoch := range []int32{JumpEpoch(70_000), 5} {
-		decision, err := w.c.RaiseLeaderEpoch(w.image, protocol.PartitionID{TopicID: w.image.Topic("t").ID}, epoch)
-		w.must(err)
-		if w.commit(decision); w.partition().LeaderEpoch != 3*65536 || w.partition().Leader != 1 {
-			t.Fatalf("got %+v", w.partition())
-		}
-	}
-}
-
 func TestRecoveredMetadataTrustsLogsAndNotItsISR(t *testing.T) {
 	w := newWorld(t, 3).withTopic(three)
 	w.kill(2)

@@ -24,6 +24,9 @@ func (c *Controller) EnsureInternalTopic(image *metadata.Image, wanted InternalT
 	if image.Topic(wanted.Name) != nil {
 		return x.decide(), nil
 	}
+	if image.Role() != metadata.Primary {
+		return x.decide(), errNotPrimary(image)
+	}
 	if !protocol.IsInternalTopic(wanted.Name) || wanted.Partitions < 1 || wanted.Partitions > MaxNewPartitions || wanted.Factor < 1 {
 		return x.decide(), protocol.Errorf(kerr.InvalidRequest, "%q with %d partitions of %d replicas is not a valid internal topic.",
 			wanted.Name, wanted.Partitions, wanted.Factor)

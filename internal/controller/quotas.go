@@ -59,12 +59,12 @@ func (c *Controller) AlterClientQuotas(image *metadata.Image, req *kmsg.AlterCli
 	x, resp := c.begin(image), req.ResponseKind().(*kmsg.AlterClientQuotasResponse)
 	mentions := map[metadata.QuotaEntity]int{}
 	for _, entry := range req.Entries {
-		if entity, err := readQuotaEntity(entry.Entity); err == nil {
+		if entity, err := ReadQuotaEntity(entry.Entity); err == nil {
 			mentions[entity]++
 		}
 	}
 	for _, entry := range req.Entries {
-		entity, err := readQuotaEntity(entry.Entity)
+		entity, err := ReadQuotaEntity(entry.Entity)
 		if err == nil && mentions[entity] > 1 {
 			err = invalidQuota("The request names this entity more than once.")
 		}
@@ -85,7 +85,8 @@ func QuotaOutcome(entry kmsg.AlterClientQuotasRequestEntry, err error) kmsg.Alte
 	return outcome
 }
 
-func readQuotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity metadata.QuotaEntity, err error) {
+// ReadQuotaEntity checks an entity as Kafka's messages have it.
+func ReadQuotaEntity(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity metadata.QuotaEntity, err error) {
 	for _, given := range parts {
 		part := quotaPart(&entity, given.Type)
 		switch {

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -17,7 +18,7 @@ const loadChunkBytes = 1 << 20
 func (s *shard[M]) load() {
 	began := time.Now()
 	machine := s.runtime.options.NewMachine()
-	end, err := s.replay(machine)
+	end, err := Load(s.ctx, s.partition.Log(), machine)
 	s.loadTime = time.Since(began)
 	if err != nil {
 		s.runtime.reload(s, fmt.Errorf("loading: %w", err))
@@ -33,15 +34,15 @@ func (s *shard[M]) load() {
 	s.run(func(M, *Step) {})
 }
 
-func (s *shard[M]) replay(machine M) (end int64, err error) {
-	log := s.partition.Log()
+// Load replays a whole log into a new machine, and returns where it ends.
+func Load(ctx context.Context, log *commitlog.Log, machine Machine) (end int64, err error) {
 	if log == nil {
 		return 0, kerr.KafkaStorageError
 	}
 	end = log.EndOffset()
 	var chunk []byte
 	for next := log.StartOffset(); next < end; {
-		if isClosed(s.retired) {
+		if ctx.Err() != nil {
 			return 0, kerr.NotLeaderForPartition
 		}
 		found, err := log.Read(commitlog.ReadRequest{Offset: next, Limit: end, MaxBytes: loadChunkBytes, AtLeastOne: true})

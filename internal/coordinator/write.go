@@ -28,20 +28,26 @@ func (w *write) finish(err error) {
 // enqueue adds records to the batch that is next in line, so that concurrent events share an append.
 // The caller holds mu.
 func (s *shard[M]) enqueue(records []Record) {
-	size := 0
-	for _, record := range records {
-		size += len(record.Key) + len(record.Value)
-	}
-	if len(s.queue) == 0 || s.last.sizeBytes+size > batchTargetBytes || !s.last.takes(records) {
+	if len(s.queue) == 0 || !s.last.takes(records) {
 		s.last = &write{appended: make(chan struct{}), done: make(chan struct{})}
 		s.queue = append(s.queue, s.last)
 	}
-	s.last.sizeBytes += size
-	s.last.records = append(s.last.records, records...)
+	s.last.add(records)
+}
+
+func sizeOf(run []Record) (bytes int) {
+	for _, record := range run {
+		bytes += len(record.Key) + len(record.Value)
+	}
+	return bytes
+}
+
+func (w *write) add(run []Record) {
+	w.records, w.sizeBytes = append(w.records, run...), w.sizeBytes+sizeOf(run)
 }
 
 func (w *write) takes(run []Record) bool {
-	return len(run) == 0 || len(w.records) == 0 || run[0].joins(w.records[0])
+	return w.sizeBytes+sizeOf(run) <= batchTargetBytes && (len(run) == 0 || len(w.records) == 0 || run[0].joins(w.records[0]))
 }
 
 // barrier returns a write whose success means that all the machine has replayed is committed.
@@ -86,7 +92,7 @@ func (s *shard[M]) append(w *write) error {
 	if len(records) == 0 {
 		return nil
 	}
-	b, err := s.build(records, time.Now().UnixMilli())
+	b, err := build(records, s.settings.Codec, time.Now().UnixMilli())
 	if err != nil {
 		return err
 	}
@@ -104,7 +110,7 @@ func (s *shard[M]) append(w *write) error {
 	return nil
 }
 
-func (s *shard[M]) build(records []Record, nowMs int64) (batch.Batch, error) {
+func build(records []Record, codec batch.Codec, nowMs int64) (batch.Batch, error) {
 	producer := batch.NoProducer
 	switch first := records[0]; {
 	case first.Marker != nil:
@@ -116,5 +122,5 @@ func (s *shard[M]) build(records []Record, nowMs int64) (batch.Batch, error) {
 	for i, record := range records {
 		stamped[i] = batch.Record{Timestamp: nowMs, Key: record.Key, Value: record.Value}
 	}
-	return batch.Build(nil, producer, s.settings.Codec, stamped)
+	return batch.Build(nil, producer, codec, stamped)
 }

@@ -19,6 +19,12 @@ import (
 // fetchVersion is the first version to carry everything that a follower says: its broker epoch came last.
 const fetchVersion = 16
 
+// Link is the ReplicaID of a link. It fetches at the first version that names topics by id, and takes packed batches.
+const (
+	Link        = -1
+	linkVersion = 13
+)
+
 // minBackoff is the first wait after an error. Most are a leader that hears of its election a moment later.
 const minBackoff = 5 * time.Millisecond
 
@@ -45,8 +51,12 @@ type Options struct {
 	Address string
 	Logger  *slog.Logger
 
+	// ReplicaID is Link for a loop that reads another cluster, as a consumer does.
 	ReplicaID   int32
 	BrokerEpoch int64
+	// Pace, if set, is called before each fetch, and Heard with the outcome of each.
+	Pace  func(context.Context)
+	Heard func(error)
 
 	MaxWait           time.Duration
 	MinBytes          int32
@@ -119,6 +129,9 @@ func (l *Loop) run(ctx context.Context) {
 	s := newSession(&l.options)
 	var backoff time.Duration
 	for ctx.Err() == nil {
+		if l.options.Pace != nil {
+			l.options.Pace(ctx)
+		}
 		// Set before the changes are taken: an Add is then either in this fetch, or interrupts it.
 		l.parkedSession.Store(s.id)
 		l.takeChanges(s)
@@ -130,6 +143,9 @@ func (l *Loop) run(ctx context.Context) {
 		resp, err := l.send(ctx, client, req)
 		if err == nil {
 			err = s.receive(resp)
+		}
+		if l.options.Heard != nil {
+			l.options.Heard(err)
 		}
 		if err == nil {
 			backoff = 0
@@ -201,5 +217,9 @@ func (o *Options) newRequest() *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.MinBytes, req.MaxBytes = fetchVersion, o.MinBytes, o.MaxBytes
 	req.ReplicaState.ID, req.ReplicaState.Epoch = o.ReplicaID, o.BrokerEpoch
+	if o.ReplicaID == Link {
+		req.Version = linkVersion
+		req.UnknownTags.Set(protocol.LinkTag, nil)
+	}
 	return req
 }

@@ -25,6 +25,7 @@ type storedOffset struct {
 	topicID  protocol.UUID // zero if the record has none
 	commitMs int64
 	expireMs int64 // -1 unless the client asked for a retention of its own
+	isCopy   bool  // a link has brought it from another cluster
 }
 
 // isFor reports whether the offset is not known to belong to another topic of the same name.

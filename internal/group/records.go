@@ -46,6 +46,9 @@ func offsetRecord(groupID string, partition protocol.TopicPartition, o storedOff
 	if o.expireMs != -1 {
 		value.Version = expiringOffsetVersion
 	}
+	if o.isCopy {
+		value.UnknownTags.Set(protocol.LinkTag, nil)
+	}
 	record := offsetTombstone(groupID, partition)
 	record.Value = value.AppendTo(make([]byte, 0, 48+len(o.Metadata)))
 	return record

@@ -61,6 +61,7 @@ func (m *Machine) replayOffset(record coordinator.Record) error {
 		Offset:  Offset{Offset: value.Offset, LeaderEpoch: -1, Metadata: strings.Clone(value.Metadata)},
 		topicID: value.TopicID, commitMs: value.CommitTimestamp, expireMs: -1,
 	}
+	_, stored.isCopy = protocol.LinkTagOf(&value.UnknownTags)
 	if value.Version >= 3 {
 		stored.LeaderEpoch = value.LeaderEpoch
 	}

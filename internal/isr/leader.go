@@ -142,6 +142,17 @@ func (l *Leader) Appended(previousEnd int64, now time.Time) {
 	}
 }
 
+// Rewound notes that the log of a mirror has been cut back. What the followers have reported was of the longer log.
+func (l *Leader) Rewound(logEnd int64, now time.Time) {
+	l.began = min(l.began, logEnd)
+	for i := range l.followers {
+		f := &l.followers[i]
+		if f.endOffset = -1; f.inISR {
+			f.caughtUpAt = now
+		}
+	}
+}
+
 // Fetch is a follower's claim to hold everything below Offset.
 type Fetch struct {
 	Replica     int32

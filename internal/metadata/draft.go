@@ -68,6 +68,10 @@ func (d *Draft) Add(r Record) error {
 		d.acls.tree.Delete(*r.RemoveACL)
 	case r.Quota != nil:
 		d.setQuota(*r.Quota)
+	case r.Link != nil:
+		d.setLink(r.Link.Name, r.Link)
+	case r.RemoveLink != nil:
+		d.setLink(*r.RemoveLink, nil)
 	case r.Topic != nil:
 		return d.setTopic(*r.Topic)
 	case r.RemoveTopic != nil:
@@ -98,13 +102,18 @@ func withConfig[K comparable](old map[K]map[string]string, key K, values map[str
 func (d *Draft) setTopic(t Topic) error {
 	t.owner, t.partitions = d, vector[Partition]{}
 	found, exists := d.topicIndex.byID.Get(idSlot{id: t.ID})
-	if named := d.Topic(t.Name); exists != (named != nil) || exists && named.ID != t.ID {
+	named := d.Topic(t.Name)
+	if named != nil && named.ID != t.ID || named == nil && exists && t.Salvage == nil { // only salvage renames a topic
 		return fmt.Errorf("topic %q and id %s do not belong together", t.Name, t.ID)
 	}
 	if exists {
 		t.partitions = d.topics.get(found.slot).partitions
-	} else {
+	}
+	if named == nil {
 		d.topicIndex = d.topicIndex.writable(d)
+		if exists {
+			d.topicIndex.remove(d.topics.get(found.slot), found.slot) // its slot is the next to be given out
+		}
 		found.slot = d.topicIndex.add(&t, d.topics.length)
 	}
 	d.topics.set(d, found.slot, &t)

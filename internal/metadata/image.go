@@ -18,6 +18,8 @@ type Image struct {
 	brokers       []*Broker // by id
 	configs       map[int32]map[string]string
 	groupConfigs  map[string]map[string]string
+	links         map[string]*Link
+	standbyLink   *Link         // the one of them that has a Pair
 	topics        vector[Topic] // nil in a free slot
 	topicIndex    *topicIndex
 	load          load

@@ -2,9 +2,7 @@ package metadata
 
 import (
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -23,6 +21,8 @@ type Record struct {
 	Partition    *PartitionRecord `cbor:"8,keyasint,omitempty"`
 	GroupConfig  *GroupConfig     `cbor:"9,keyasint,omitempty"`
 	Receipt      *Receipt         `cbor:"10,keyasint,omitempty"` // leaves the image as it is
+	Link         *Link            `cbor:"11,keyasint,omitempty"`
+	RemoveLink   *string          `cbor:"12,keyasint,omitzero"`
 
 	User      *User  `cbor:"15,keyasint,omitempty"`
 	ACL       *ACL   `cbor:"16,keyasint,omitempty"`
@@ -100,34 +100,4 @@ func (m *Image) Replay(index uint64, data []byte) (*Image, error) {
 		return nil, fmt.Errorf("entry %d: %w", index, err)
 	}
 	return m.Apply(index, records)
-}
-
-// Snapshot returns the encoded records that build the image from Empty.
-func (m *Image) Snapshot() []byte {
-	records := []Record{{Features: &Features{Levels: m.features, Epoch: m.featuresEpoch}}, {Cluster: &m.cluster}}
-	for _, b := range m.brokers {
-		records = append(records, Record{Broker: b})
-	}
-	for _, id := range slices.Sorted(maps.Keys(m.configs)) {
-		records = append(records, Record{Config: &BrokerConfig{Broker: id, Values: m.configs[id]}})
-	}
-	for _, id := range m.ConfiguredGroups() {
-		records = append(records, Record{GroupConfig: &GroupConfig{Group: id, Values: m.groupConfigs[id]}})
-	}
-	for user := range m.Users() {
-		records = append(records, Record{User: &user})
-	}
-	for acl := range m.ACLs() {
-		records = append(records, Record{ACL: &acl})
-	}
-	for quota := range m.Quotas() {
-		records = append(records, Record{Quota: &quota})
-	}
-	for t := range m.Topics() {
-		records = append(records, Record{Topic: t})
-		for i, p := range t.Partitions() {
-			records = append(records, Record{Partition: &PartitionRecord{TopicID: t.ID, Index: i, State: p}})
-		}
-	}
-	return Encode(records)
 }

@@ -89,7 +89,11 @@ type Topic struct {
 	// Factor is the replication factor that the topic was created with, or has grown to by itself.
 	Factor int `cbor:"4,keyasint"`
 	// WantedFactor is the factor that an internal topic grows to as brokers join, or 0.
-	WantedFactor int `cbor:"5,keyasint,omitempty"`
+	WantedFactor int      `cbor:"5,keyasint,omitempty"`
+	Mirror       *Mirror  `cbor:"6,keyasint,omitempty"`
+	Salvage      *Salvage `cbor:"7,keyasint,omitempty"`
+	// Forks says where each partition ended at this cluster's last forced failover.
+	Forks []Fork `cbor:"8,keyasint,omitempty"`
 
 	partitions vector[Partition]
 	owner      *Draft

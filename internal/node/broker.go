@@ -10,6 +10,7 @@ import (
 	"github.com/klamm-io/klamm/internal/api"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/monitor"
@@ -27,6 +28,7 @@ type broker struct {
 	groups       *api.Groups
 	transactions *api.Transactions
 	upkeep       *upkeep.Upkeep
+	links        *link.Links
 	monitor      *monitor.Monitor
 	server       *wire.Server
 
@@ -50,6 +52,9 @@ func (n *Node) startBroker() (err error) {
 	b.upkeep = upkeep.New(upkeep.Options{
 		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 	})
+	b.links = link.New(link.Options{
+		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.dialBroker, Connect: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+	})
 
 	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
 		return !slices.ContainsFunc(n.config.LogDirs, func(path string) bool { return samePath(path, dir.Path()) })
@@ -61,12 +66,13 @@ func (n *Node) startBroker() (err error) {
 	}
 	b.replicas.Connect(b.member)
 	b.upkeep.Start(b.member)
+	b.links.Start(b.member)
 	b.transactions.Reconcile(b.member.EnsureInternalTopic)
 	b.monitor = monitor.Start(monitor.Options{NodeID: n.config.ID, Replicas: b.replicas, Commits: b.groups.Commits, Dial: n.dialBroker, Metrics: n.metrics})
 	service := api.NewService(api.BrokerRole, api.Parts{
 		Authorizer: n.security.authorizer, Listeners: n.security.listeners, CheckTLS: n.checkTLS,
 		Node: n.config, Logger: n.logger, Member: b.member, Replicas: b.replicas, DataDirs: dataDirs, Groups: b.groups,
-		Transactions: b.transactions, Upkeep: b.upkeep, Monitor: b.monitor,
+		Transactions: b.transactions, Upkeep: b.upkeep, Links: b.links, Monitor: b.monitor,
 	}, n.metrics)
 	b.server = wire.NewServer(service.Accept, n.logger)
 	b.server.SetDoor(service.Door(maxConnections()))
@@ -117,6 +123,7 @@ func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberO
 func (b *broker) Apply(delta *metadata.Delta) {
 	b.hasApplied.Store(true)
 	b.groups.Apply(delta) // first, so that a coordinator that this delta starts does not act on an old deletion
+	b.links.Apply(delta)
 	b.replicas.Apply(delta)
 	b.upkeep.Apply(delta)
 }
@@ -174,6 +181,7 @@ func (b *broker) stop(listeners []boundListener) error {
 		}
 	}
 	b.monitor.Close()
+	b.links.Close()
 	b.upkeep.Close()
 	err := b.member.Close()
 	b.transactions.Close()

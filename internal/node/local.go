@@ -17,6 +17,8 @@ import (
 // LocalOptions configure a LocalCluster.
 type LocalOptions struct {
 	Brokers int
+	// IDBase is added to each node's number to give its node.id, which the two clusters of a pair must not share.
+	IDBase int
 	// Dir holds a directory for each node.
 	Dir string
 	// FirstPort, if set, is broker 1's port, and the others follow it. Otherwise the ports are any free ones.
@@ -71,7 +73,7 @@ func (c *LocalCluster) plan() error {
 			return err
 		}
 		settings := map[string]string{
-			"node.id": strconv.Itoa(id), "process.roles": "broker", "log.dirs": c.Dir(id),
+			"node.id": strconv.Itoa(c.options.IDBase + id), "process.roles": "broker", "log.dirs": c.Dir(id),
 			"listeners": "PLAINTEXT://" + address, "controller.listener.names": "CONTROLLER",
 			"log.dir.reserve.bytes": "0", // its data is to be thrown away
 			"http.listener":         "",
@@ -86,7 +88,7 @@ func (c *LocalCluster) plan() error {
 			}
 			settings["process.roles"] = "broker,controller"
 			settings["listeners"] += ",CONTROLLER://" + control
-			voters = append(voters, fmt.Sprintf("%d@%s", id, control))
+			voters = append(voters, fmt.Sprintf("%d@%s", c.options.IDBase+id, control))
 		}
 		c.address, c.settings = append(c.address, address), append(c.settings, settings)
 	}
@@ -160,7 +162,7 @@ func (c *LocalCluster) start(ctx context.Context, id int) error {
 	if c.Node(id) != nil {
 		return errors.New("it is running already")
 	}
-	options := Options{Logger: c.options.Logger.With("node", id)}
+	options := Options{Logger: c.options.Logger.With("node", c.options.IDBase+id)}
 	var err error
 	if options.Config, err = config.Load(config.Sources{Settings: c.settings[id-1]}); err != nil {
 		return err

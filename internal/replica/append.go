@@ -42,6 +42,8 @@ func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
 	switch {
 	case p.leader == nil:
 		return Produced{}, kerr.NotLeaderForPartition
+	case p.checkWrite() != nil:
+		return Produced{}, p.checkWrite()
 	case produce.Acks == AcksAll && !p.leader.MeetsMinimum():
 		return Produced{}, p.notEnoughReplicas()
 	case refusal != nil:
@@ -77,7 +79,7 @@ func (p *Partition) notEnoughReplicas() error {
 
 // AppendInternal appends a coordinator's batch, as the leader of leaderEpoch. The coordinator bounds its size.
 func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset int64, err error) {
-	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
+	return p.appendAsLeader(leaderEpoch, p.checkWrite, func(now time.Time) error {
 		_, err := p.log.AppendInternal(b, leaderEpoch, now)
 		if err == nil {
 			p.topic.traffic.appended(int64(b.Count()), len(b))
@@ -86,23 +88,14 @@ func (p *Partition) AppendInternal(b batch.Batch, leaderEpoch int32) (endOffset 
 	})
 }
 
-// AppendStamped appends batches that keep the offsets and leader epochs of another log, as the leader of
-// leaderEpoch. It is how a mirror is written.
-func (p *Partition) AppendStamped(batches []byte, leaderEpoch int32) (endOffset int64, err error) {
-	return p.appendAsLeader(leaderEpoch, func(now time.Time) error {
-		err := p.log.AppendStamped(batches, now)
-		if err == nil {
-			p.topic.traffic.appendedAll(batches)
-		}
-		return err
-	})
-}
-
-func (p *Partition) appendAsLeader(leaderEpoch int32, write func(now time.Time) error) (endOffset int64, err error) {
+func (p *Partition) appendAsLeader(leaderEpoch int32, allow func() error, write func(now time.Time) error) (endOffset int64, err error) {
 	p.mu.Lock()
 	defer p.unlock()
 	if p.checkLeader(leaderEpoch) != nil {
 		return 0, kerr.NotLeaderForPartition
+	}
+	if err := allow(); err != nil {
+		return 0, err
 	}
 	if !p.leader.MeetsMinimum() {
 		return 0, p.notEnoughReplicas()

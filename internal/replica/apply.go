@@ -34,8 +34,8 @@ func (s *Set) Apply(delta *metadata.Delta) {
 	for _, change := range delta.Topics {
 		s.applyTopic(image, change, now)
 	}
-	if delta.ConfigChanged || delta.BrokersChanged {
-		// Either can change what any partition needs to commit, and who may join its ISR.
+	if delta.ConfigChanged || delta.BrokersChanged || delta.Before.Role() != image.Role() {
+		// These can change what any partition needs to commit, who may join its ISR, and who may use it.
 		for id, t := range s.topics {
 			described := image.TopicByID(id)
 			if delta.ConfigChanged {
@@ -56,6 +56,16 @@ func (s *Set) applyTopic(image *metadata.Image, change metadata.TopicChange, now
 			}
 		}
 		return
+	}
+	if t := s.topics[change.After.ID]; t != nil && change.IsRenaming() {
+		for _, p := range t.partitions {
+			s.forget(p)
+			s.rename(p.id, change.After.Name)
+		}
+		change.Partitions = nil
+		for index := range change.After.Partitions() {
+			change.Partitions = append(change.Partitions, index)
+		}
 	}
 	if t := s.topics[change.After.ID]; t != nil && change.ConfigChanged {
 		s.configure(t, change.After)
@@ -106,18 +116,17 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	if p.log == nil {
 		return
 	}
-	if changed := p.assume(view, now); !changed {
-		return
-	}
-	leader, epoch := view.Partition.Leader, view.Partition.LeaderEpoch
-	if leader == s.self {
+	access, leader, epoch := view.Image.Access(view.Topic), view.Partition.Leader, view.Partition.LeaderEpoch
+	switch changed := p.assume(view, access, now); {
+	case !changed:
+	case leader == s.self:
 		s.following.stop(p)
-	} else {
+	default:
 		s.following.start(p, leader, epoch)
 	}
 	switch {
 	case !protocol.IsInternalTopic(p.name.Topic):
-	case leader == s.self:
+	case leader == s.self && access.Writes:
 		s.options.OnLead(p, epoch)
 	default:
 		s.options.OnResign(p)
@@ -206,6 +215,13 @@ func (s *Set) retire(p *Partition) {
 	}
 }
 
+func (s *Set) rename(id protocol.PartitionID, topic string) {
+	name := protocol.TopicPartition{Topic: topic, Partition: id.Partition}
+	if err := s.options.Dirs.Rename(id, name); err != nil {
+		s.logger.Error("cannot rename a replica", "partition", name.String(), "error", err)
+	}
+}
+
 func (s *Set) logRemoval(name protocol.TopicPartition, err error) {
 	if err != nil {
 		s.logger.Error("cannot delete a replica", "partition", name.String(), "error", err)
@@ -229,6 +245,9 @@ func (s *Set) removeStrays(image *metadata.Image) {
 		var isAssigned bool
 		if described := image.TopicByID(stored.ID.TopicID); described != nil {
 			dir, isAssigned = s.assignedDir(described.Partition(stored.ID.Partition))
+			if described.Salvage != nil { // before a new topic claims the name that it had
+				s.rename(stored.ID, described.Name)
+			}
 		}
 		switch {
 		case isAssigned && dir == stored.DirID:

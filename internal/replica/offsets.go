@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
@@ -98,7 +100,7 @@ func (p *Partition) queryEnd(query OffsetQuery) (end commitlog.Timed, isSettled 
 	} else {
 		err = p.checkLeader(query.LeaderEpoch)
 	}
-	if err != nil {
+	if err = cmp.Or(p.checkRead(), err); err != nil {
 		return NoOffset, false, err
 	}
 	isSettled = query.Visibility == SeeAll || p.leader == nil || p.log.HighWatermark() >= p.leader.Began()
@@ -110,7 +112,7 @@ func (p *Partition) EndOfEpoch(epoch, currentLeaderEpoch int32) (isr.EpochEnd, e
 	p.mu.Lock()
 	defer p.unlock()
 	undefined := isr.EpochEnd{Epoch: -1, EndOffset: -1}
-	if err := p.checkLeader(currentLeaderEpoch); err != nil {
+	if err := cmp.Or(p.checkRead(), p.checkLeader(currentLeaderEpoch)); err != nil {
 		return undefined, err
 	}
 	switch {

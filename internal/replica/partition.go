@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/isr"
+	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -34,6 +35,7 @@ type Partition struct {
 	leader      *isr.Leader // nil unless leading
 	replicas    []int32
 	inISR       bool
+	access      metadata.Access
 	stopped     bool
 	syncing     bool
 	// redirectedUntil is how long consumers may be reading from followers.
@@ -81,11 +83,15 @@ func (p *Partition) unlock() {
 }
 
 // assume takes the role that view gives this broker, and reports whether it is of a new leader epoch.
-func (p *Partition) assume(view isr.View, now time.Time) (changed bool) {
+func (p *Partition) assume(view isr.View, access metadata.Access, now time.Time) (changed bool) {
 	p.mu.Lock()
 	defer p.unlock()
 	described := view.Partition
 	p.replicas, p.inISR = described.Replicas, slices.Contains(described.ISR, p.set.self)
+	if p.access.Reads && !access.Reads {
+		p.onCommit.wakeAll()
+	}
+	p.access = access
 	leads := described.Leader == p.set.self
 	changed = described.LeaderEpoch != p.leaderEpoch || leads != (p.leader != nil)
 	switch {

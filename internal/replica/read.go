@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -50,7 +51,7 @@ func (f *fetch) read(e *entry, now time.Time) {
 	if topic == nil || topic.Partition(e.key.partition) == nil {
 		e.answer.Aborted = []kmsg.FetchResponseTopicPartitionAbortedTransaction{} // Kafka's is null after other errors
 	}
-	if f.reader.version >= 16 {
+	if f.reader.version >= 16 && image.Role() == metadata.Primary {
 		e.answer.LeaderID, e.answer.LeaderEpoch = LeaderHint(err, topic, e.key.partition)
 	}
 	if f.reader.isFollower() && errors.Is(err, kerr.OffsetOutOfRange) {
@@ -136,6 +137,9 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 		err = p.checkLeader(asked.CurrentLeaderEpoch)
 	} else {
 		err = p.checkEpoch(asked.CurrentLeaderEpoch)
+	}
+	if !from.isFollower() {
+		err = cmp.Or(p.checkRead(), err)
 	}
 	if err != nil {
 		return 0, 0, err

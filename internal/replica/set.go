@@ -27,7 +27,8 @@ type Options struct {
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 
-	// OnLead and OnResign tell the coordinators about the partitions of the internal topics. They must not block.
+	// OnLead and OnResign tell the coordinators about the partitions of the internal topics. They must not block,
+	// and may be told the same again.
 	OnLead   func(p *Partition, leaderEpoch int32)
 	OnResign func(p *Partition)
 }
@@ -43,6 +44,8 @@ type Set struct {
 	partitions sync.Map // protocol.PartitionID to *Partition
 	settings   atomic.Pointer[brokerSettings]
 	image      atomic.Pointer[metadata.Image]
+
+	holdsWrites atomic.Bool
 
 	// applying guards these.
 	applying  sync.Mutex

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -23,8 +24,12 @@ func (p *Partition) Policy() *Policy { return &p.topic.settings.Load().policy }
 // LogConfig returns the topic's present settings for the log.
 func (p *Partition) LogConfig() commitlog.Config { return p.topic.settings.Load().log }
 
-// Expire deletes the segments that are past the retention. Each replica does so for itself.
+// Expire deletes the segments that are past the retention. Each replica does so for itself, but a copy starts where
+// its source does, and so keeps all that it has while its link is halted.
 func (p *Partition) Expire(retention commitlog.Retention, now time.Time) error {
+	if !p.IsWritable() {
+		return nil
+	}
 	start := p.log.StartOffset()
 	err := p.log.Expire(retention, now)
 	if p.log.StartOffset() != start {
@@ -59,7 +64,7 @@ func (s *followerStarts) note(follower int32, offset int64) {
 // offset that it stood for.
 func (p *Partition) DeleteRecords(offset int64) (int64, error) {
 	p.mu.Lock()
-	err := p.checkLeader(-1)
+	err := cmp.Or(p.checkLeader(-1), p.checkWrite())
 	p.unlock()
 	if offset == -1 {
 		offset = p.log.HighWatermark()

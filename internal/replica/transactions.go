@@ -16,11 +16,11 @@ func TransactionVersion(produceVersion int16) int {
 }
 
 // Guard reports whether a producer's coordinator must vouch for its next batch, and if so returns the guard to
-// append it under. A replica that does not lead needs none, since it takes no batch.
+// append it under. A replica that takes no batch needs none.
 func (p *Partition) Guard(from batch.Producer, now time.Time) (guard commitlog.Guard, isNeeded bool) {
 	p.mu.Lock()
 	defer p.unlock()
-	if p.leader == nil || !p.log.NeedsVerification(from, now) {
+	if p.leader == nil || !p.access.Writes || !p.log.NeedsVerification(from, now) {
 		return commitlog.Guard{}, false
 	}
 	return p.log.Guard(p.leaderEpoch), true
@@ -38,7 +38,7 @@ func (p *Partition) checkTransactional(from batch.Producer, produce Produce, now
 // AwaitCommit does.
 func (p *Partition) AppendMarker(marker batch.Marker, check func(*commitlog.Log, int32) error, deadline time.Time, done func(error)) {
 	var leaderEpoch int32
-	end, err := p.appendAsLeader(-1, func(now time.Time) error {
+	end, err := p.appendAsLeader(-1, p.checkWrite, func(now time.Time) error {
 		leaderEpoch = p.leaderEpoch
 		if err := check(p.log, leaderEpoch); err != nil {
 			return err

@@ -34,10 +34,16 @@ type link struct {
 // NewFaulty starts a cluster that ends with the test. Settings may be nil.
 func NewFaulty(t testing.TB, brokers int, settings func(id int) map[string]string) *Faulty {
 	t.Helper()
+	return NewFaultyFrom(t, 0, brokers, settings)
+}
+
+// NewFaultyFrom is NewFaulty with idBase added to each node.id. Its methods still count the nodes from 1.
+func NewFaultyFrom(t testing.TB, idBase, brokers int, settings func(id int) map[string]string) *Faulty {
+	t.Helper()
 	c := &Faulty{t: t, disks: map[int]*vfs.Mem{}, cut: map[link]bool{}, open: map[link][]net.Conn{}}
 	var err error
 	c.LocalCluster, err = node.StartLocal(Context(t), node.LocalOptions{
-		Brokers: brokers, Dir: "/klamm", Settings: settings, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Brokers: brokers, IDBase: idBase, Dir: "/klamm", Settings: settings, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Prepare: func(id int, options *node.Options) { options.FS, options.Dial = c.Disk(id), c.dialer(id) },
 	})
 	if err != nil {
@@ -91,11 +97,14 @@ func (c *Faulty) PowerCut(seed uint64, ids ...int) {
 }
 
 // Cut keeps the followers from reaching a leader's broker port. They stay in touch with the controllers.
-func (c *Faulty) Cut(leader int, followers ...int) {
+func (c *Faulty) Cut(leader int, followers ...int) { c.CutFrom(c.Address(leader), followers...) }
+
+// CutFrom keeps nodes from reaching an address, which may be of another cluster.
+func (c *Faulty) CutFrom(address string, ids ...int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, id := range followers {
-		l := link{from: id, to: c.Address(leader)}
+	for _, id := range ids {
+		l := link{from: id, to: address}
 		c.cut[l] = true
 		for _, socket := range c.open[l] {
 			socket.Close()

@@ -52,6 +52,8 @@ func BuildKlamm(dir string) (string, error) {
 type NodeSpec struct {
 	Roles      string // process.roles
 	Properties map[string]string
+	// IDBase is added to its place in the cluster to give its node.id.
+	IDBase int
 }
 
 // Combined describes n nodes that are brokers and controllers.
@@ -83,7 +85,7 @@ func NewProcesses(program Program, dir string, specs []NodeSpec) (*Processes, er
 	c := &Processes{}
 	var voters []string
 	for i, spec := range specs {
-		p := &Process{ID: i + 1, Dir: filepath.Join(dir, "node-"+strconv.Itoa(i+1)), program: program}
+		p := &Process{ID: spec.IDBase + i + 1, Dir: filepath.Join(dir, "node-"+strconv.Itoa(i+1)), program: program}
 		var listeners []string
 		var brokerErr, controllerErr error
 		if strings.Contains(spec.Roles, "broker") {
@@ -120,7 +122,7 @@ func (c *Processes) reserve() (string, error) {
 	return "127.0.0.1:" + strconv.Itoa(port), err
 }
 
-// Node returns the process with an id.
+// Node returns the process with an id, less its IDBase.
 func (c *Processes) Node(id int) *Process { return c.Nodes[id-1] }
 
 // Addrs returns the addresses of the brokers.

@@ -130,6 +130,12 @@ func (c *Client) readReply() ([]byte, error) {
 	return got[headBytes:total], nil
 }
 
+// KeepReply makes the bytes of the last reply valid for good.
+func (c *Client) KeepReply() { c.reply = nil }
+
+// IsConnected reports whether the last request has left a connection open.
+func (c *Client) IsConnected() bool { return c.socket != nil }
+
 // Close drops the connection. A later request dials again.
 func (c *Client) Close() {
 	if c.socket != nil {

@@ -1,0 +1,90 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/group"
+	"github.com/klamm-io/klamm/internal/link"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+func (c *conn) commandLinks(req *wire.Private) *wire.Private {
+	return c.Links.ServeCommand(c.Context(), link.Asker{Listener: c.Listener(), Principal: c.caller.Principal}, req)
+}
+
+func (c *conn) linkWork(req *wire.Private) *wire.Private { return c.Links.ServeWork(c.Context(), req) }
+
+func (c *conn) linkPeer(req *wire.Private) *wire.Private {
+	return c.Links.ServePeer(c.Context(), c.Listener(), req)
+}
+
+// CopyOffsets gives a group's coordinator the offsets that a link has found at its source.
+func (g *Groups) CopyOffsets(ctx context.Context, groupID string, copies []group.Copy) error {
+	_, err := callGroup(ctx, g, groupID, func(m *group.Machine, s *coordinator.Step) (struct{}, error) {
+		return struct{}{}, m.CopyOffsets(s, groupID, copies)
+	})
+	return err
+}
+
+// isForPrimary reports whether a request changes what a standby takes from its primary, and this is no primary.
+func (c *conn) isForPrimary(ctx context.Context, req kmsg.Request) bool {
+	switch kmsg.Key(req.Key()) {
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
+		kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:
+		c.Links.View(ctx) // waits out a switchover
+		return c.image().Role() != metadata.Primary
+	}
+	return false
+}
+
+// relay has the primary answer with the caller's rights. A client may send a change to any broker that it knows, the
+// standby that it has bootstrapped from too.
+func (c *conn) relay(ctx context.Context, req kmsg.Request) kmsg.Response {
+	socket, err := c.Links.DialPrimary(ctx)
+	if err == nil && c.Authorizer != nil {
+		err = ActAs(ctx, socket, c.caller)
+	}
+	if err != nil {
+		return failed(req, protocol.Errorf(kerr.NotController, "This cluster is %s, and cannot pass the change to a primary: %v", c.image().Role(), err))
+	}
+	primary := wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, "the primary", c.clientID)
+	defer socket.Close()
+	resp, err := primary.Request(ctx, req)
+	if err != nil {
+		return failed(req, protocol.Errorf(kerr.RequestTimedOut, "The primary has not answered, so the outcome is unknown: %v", err))
+	}
+	return resp
+}
+
+// isStandbyRefusal reports whether the controller has refused a whole request, as it does only with
+// controller.CheckPrimary. Told NOT_CONTROLLER, a client looks again and finds the primary.
+func isStandbyRefusal(err error) bool { return errors.Is(err, kerr.PolicyViolation) }
+
+// hideLeaders is for a standby that knows no primary. What it has itself says nothing of where clients should go.
+func hideLeaders(resp *kmsg.MetadataResponse) {
+	resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.MetadataResponseTopic) bool {
+		return t.ErrorCode == 0 && strings.HasPrefix(*t.Topic, controller.SalvagePrefix)
+	})
+	for i := range resp.Topics {
+		t := &resp.Topics[i]
+		if t.ErrorCode == kerr.UnknownTopicOrPartition.Code {
+			t.ErrorCode = kerr.LeaderNotAvailable.Code
+		}
+		for j, p := range t.Partitions {
+			t.Partitions[j] = kmsg.MetadataResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: kerr.LeaderNotAvailable.Code, Leader: metadata.NoLeader, LeaderEpoch: -1,
+			}
+		}
+	}
+}

@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/wire"
+)
+
+func linkCommand() *cobra.Command {
+	const (
+		mirrors = "only the mirrors whose names here match this `regex`"
+		dryRun  = "say what would happen, and change nothing"
+	)
+	command := toolWithCommands("link", "Mirror topics from another cluster, or keep a standby of a whole one",
+		linkVerb(admin.LinkCreate, "Start copying from another cluster to this one", func(f *pflag.FlagSet) {
+			linkSettingFlags(f)
+			f.String("prefix", "", "put this `text` before the name of each mirror")
+			f.Bool("standby", false, "make this empty cluster the standby of the source")
+		}, "klamm link create east --bootstrap-server west:9092 --source east:9092 --topics 'orders.*' --prefix east."),
+		&cobra.Command{Use: "list", Short: "List the links", Args: cobra.NoArgs, RunE: tool(listLinks)},
+		&cobra.Command{
+			Use: "status NAME", Short: "Show a link's lag, and why anything waits or has halted", Args: cobra.ExactArgs(1), RunE: tool(showLink),
+			Example: "  klamm link status east",
+		},
+		linkVerb(admin.LinkAlter, "Change a link's source, topics or bandwidth", func(f *pflag.FlagSet) {
+			linkSettingFlags(f)
+			f.Bool("force", false, "do not check that the new source can be reached")
+		}, ""),
+		linkVerb(admin.LinkPause, "Stop copying for now", nil, ""),
+		linkVerb(admin.LinkResume, "Go on copying", func(f *pflag.FlagSet) {
+			f.Bool("accept-loss", false, "have halted partitions go on, dropping what klamm link status names")
+			f.String("topics", "", "with --accept-loss, "+mirrors)
+		}, ""),
+		linkVerb(admin.LinkVerify, "Read both copies, and say whether they match", func(f *pflag.FlagSet) { f.String("topics", "", mirrors) }, ""),
+		linkVerb(admin.LinkPromote, "Make mirrors into topics that take writes", func(f *pflag.FlagSet) {
+			f.String("topics", "", mirrors)
+			f.Bool("force", false, "take the copies as they are, without asking the source")
+		}, "klamm link promote east"),
+		linkVerb(admin.LinkDelete, "Remove a link from this cluster", func(f *pflag.FlagSet) {
+			f.Bool("force", false, "first promote its mirrors as they are")
+		}, ""),
+		linkVerb(admin.LinkSwitchover, "Make this standby the primary, and the primary its standby, losing nothing", func(f *pflag.FlagSet) {
+			f.Bool("dry-run", false, dryRun)
+		}, "klamm link switchover pair --bootstrap-server standby:9092"),
+		linkVerb(admin.LinkFailover, "Make this standby the primary, without the primary", func(f *pflag.FlagSet) {
+			f.Bool("dry-run", false, dryRun)
+			f.Bool("force", false, "even if the primary answers")
+		}, ""),
+		linkVerb(admin.LinkFailback, "Make this former primary the standby, salvaging what only it has", func(f *pflag.FlagSet) {
+			f.Bool("dry-run", false, dryRun)
+		}, ""),
+		salvageCommand(),
+	)
+	connectionFlags(command.PersistentFlags(), client.Admin)
+	jsonFlag(command.PersistentFlags())
+	return command
+}
+
+func linkSettingFlags(flags *pflag.FlagSet) {
+	flags.String("source", "", "the other cluster's brokers, as `host:port,...`")
+	flags.String("source-config", "", "a `file` of client properties for the source; the files that it names must be on every broker")
+	flags.String("topics", "", "copy the source's topics whose names match this `regex`; all unless given")
+	flags.Int64("bandwidth", 0, "the most `bytes` a second to fetch, or 0 for no limit")
+	flags.Bool("copy-access", false, "copy the source's ACLs and quotas too")
+}
+
+// linkVerb returns a command that sends its flags to the cluster, and prints the report.
+func linkVerb(verb, short string, declare func(*pflag.FlagSet), example string) *cobra.Command {
+	command := &cobra.Command{Use: verb + " NAME", Short: short, Args: cobra.ExactArgs(1)}
+	if example != "" {
+		command.Example = "  " + example
+	}
+	if declare != nil {
+		declare(command.Flags())
+	}
+	command.RunE = tool(func(s *session) error {
+		order, err := s.linkOrder(verb)
+		if err != nil {
+			return err
+		}
+		if order.Force && verb != admin.LinkAlter || order.AcceptLoss || verb == admin.LinkFailover && !order.DryRun {
+			if err := s.confirm(fmt.Sprintf("This %s of link %s may lose records. Go on?", verb, printable(order.Name))); err != nil {
+				return err
+			}
+		}
+		report, err := s.commandLinks(order)
+		if err != nil {
+			return err
+		}
+		return s.printLinkReport(report)
+	})
+	return command
+}
+
+func (s *session) linkOrder(verb string) (order admin.LinkCommand, err error) {
+	flags := s.command.Flags()
+	isSet := func(name string) bool {
+		value, _ := flags.GetBool(name)
+		return value
+	}
+	order = admin.LinkCommand{
+		Verb: verb, Name: flags.Arg(0), Prefix: s.stringFlag("prefix"),
+		Standby: isSet("standby"), Force: isSet("force"), DryRun: isSet("dry-run"), AcceptLoss: isSet("accept-loss"),
+	}
+	if flags.Changed("topics") {
+		order.Topics = new(s.stringFlag("topics"))
+	}
+	if flags.Changed("bandwidth") {
+		rate, _ := flags.GetInt64("bandwidth")
+		order.BytesPerSecond = &rate
+	}
+	if flags.Changed("copy-access") {
+		order.CopiesAccess = new(isSet("copy-access"))
+	}
+	if flags.Changed("source-config") {
+		if order.Client, order.Source, err = s.sourceConfig(); err != nil {
+			return order, err
+		}
+	}
+	if flags.Changed("source") {
+		order.Source = new(s.stringFlag("source"))
+	}
+	switch {
+	case verb == admin.LinkCreate && order.Source == nil:
+		return order, errors.New("give --source, the brokers of the cluster to copy from")
+	case verb == admin.LinkAlter && order == admin.LinkCommand{Verb: verb, Name: order.Name, Force: order.Force}:
+		return order, errors.New("give something to change: --source, --source-config, --topics, --bandwidth or --copy-access")
+	case verb == admin.LinkResume && order.Topics != nil && !order.AcceptLoss:
+		return order, errors.New("--topics goes with --accept-loss; a link is paused and resumed as a whole")
+	case order.Source != nil:
+		for address := range strings.SplitSeq(*order.Source, ",") {
+			if _, _, err := net.SplitHostPort(strings.TrimSpace(address)); err != nil {
+				return order, fmt.Errorf("--source takes host:port,..., not %q", *order.Source)
+			}
+		}
+	}
+	return order, nil
+}
+
+// sourceConfig returns the properties of --source-config that say how to connect, and its bootstrap.servers.
+func (s *session) sourceConfig() (values *map[string]string, servers *string, err error) {
+	properties, err := client.Read(s.stringFlag("source-config"), "", nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	kept := map[string]string{}
+	for _, p := range properties {
+		switch {
+		case p.Key == "bootstrap.servers":
+			servers = &p.Value
+		case client.IsAboutConnections(p.Key):
+			kept[p.Key] = p.Value
+		default:
+			s.noticef("%v", p.Errorf("a link takes only the properties of TLS and SASL, so this one is left out"))
+		}
+	}
+	return &kept, servers, nil
+}
+
+// linkBroker returns a connection to the first bootstrap server that takes one. No other will do, since a standby's
+// Metadata names the brokers of its primary.
+func (s *session) linkBroker() (*wire.Client, error) {
+	properties, err := s.properties()
+	if err != nil {
+		return nil, err
+	}
+	dial, err := client.Dialer(properties, wire.DialTCP)
+	if err != nil {
+		return nil, err
+	}
+	servers := properties.Get("bootstrap.servers")
+	return wire.NewClient(func(ctx context.Context, _ string) (conn net.Conn, first error) {
+		for address := range strings.SplitSeq(servers, ",") {
+			conn, err := dial(ctx, strings.TrimSpace(address))
+			if err == nil {
+				return conn, nil
+			} else if first == nil {
+				first = err
+			}
+		}
+		return nil, first
+	}, servers, "klamm-link"), nil
+}
+
+func (s *session) commandLinks(order admin.LinkCommand) (*admin.LinkReport, error) {
+	broker, err := s.linkBroker()
+	if err != nil {
+		return nil, err
+	}
+	defer broker.Close()
+	return admin.CommandLinks(s.ctx, broker, order)
+}

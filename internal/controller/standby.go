@@ -1,0 +1,283 @@
+package controller
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+)
+
+// DeletedTopicRetention is how long a standby keeps a topic that its primary has deleted.
+const DeletedTopicRetention = 24 * time.Hour
+
+// PairStep moves a cluster of a pair from one role to the next, unless it has left the first meanwhile.
+type PairStep struct {
+	From metadata.Role `cbor:"1,keyasint"`
+	To   metadata.Role `cbor:"2,keyasint"`
+	// Generation is the one that the step starts from.
+	Generation int64 `cbor:"3,keyasint,omitempty"`
+	// Attempt is the switchover that the step begins or belongs to.
+	Attempt protocol.UUID `cbor:"4,keyasint"`
+	Failure string        `cbor:"5,keyasint,omitempty"`
+	// Forks and Torn go with Recovering.
+	Forks []TopicForks `cbor:"6,keyasint,omitempty"`
+	Torn  []string     `cbor:"7,keyasint,omitempty"`
+	// Unknown goes with Cutting: the topics that the new primary does not have.
+	Unknown []protocol.UUID `cbor:"8,keyasint,omitempty"`
+	// PeerGeneration goes with the end of a failback.
+	PeerGeneration int64 `cbor:"9,keyasint,omitempty"`
+}
+
+// nextRoles lists the steps that exist.
+var nextRoles = map[metadata.Role][]metadata.Role{
+	metadata.Primary:     {metadata.Yielding, metadata.Superseded},
+	metadata.Yielding:    {metadata.Standby, metadata.Primary, metadata.Superseded},
+	metadata.Standby:     {metadata.TakingOver, metadata.FailingOver},
+	metadata.TakingOver:  {metadata.Demoting, metadata.Standby, metadata.FailingOver},
+	metadata.Demoting:    {metadata.Primary, metadata.Standby, metadata.FailingOver},
+	metadata.FailingOver: {metadata.Recovering},
+	metadata.Recovering:  {metadata.Primary},
+	metadata.Superseded:  {metadata.Salvaging},
+	metadata.Salvaging:   {metadata.Cutting},
+	metadata.Cutting:     {metadata.Standby},
+}
+
+func (x *change) joinPair(req *NewLink) error {
+	if other := x.StandbyLink(); other != nil {
+		return protocol.Errorf(kerr.PolicyViolation, "A cluster can be in one standby link, and this one is in '%s'.", other.Name)
+	}
+	for _, id := range req.Link.Pair.PeerBrokers {
+		if x.Broker(id) != nil {
+			return protocol.Errorf(kerr.PolicyViolation,
+				"Both clusters have a broker %d. Clients see a pair as one cluster, so give the standby's nodes other ids.", id)
+		}
+	}
+	if req.Link.Pair.Role == metadata.Primary {
+		return nil
+	}
+	for t := range x.before.Topics() {
+		if !protocol.IsInternalTopic(t.Name) {
+			return protocol.Errorf(kerr.PolicyViolation, "A standby must start empty, and this cluster has the topic '%s'.", t.Name)
+		}
+		x.emit(metadata.Record{RemoveTopic: new(t.ID)})
+	}
+	if links := x.Links(); len(links) > 0 {
+		return protocol.Errorf(kerr.PolicyViolation, "A standby must start empty, and this cluster has the link '%s'.", links[0].Name)
+	}
+	cluster := x.Cluster()
+	cluster.PublicID = req.PublicID
+	x.emit(metadata.Record{Cluster: &cluster})
+	return nil
+}
+
+func (x *change) editPair(edit func(*metadata.Pair)) {
+	link := *x.StandbyLink()
+	link.Pair = new(*link.Pair)
+	edit(link.Pair)
+	x.emit(metadata.Record{Link: &link})
+}
+
+func (x *change) step(s *PairStep, now time.Time) error {
+	pair := *x.StandbyLink().Pair
+	begins := s.To == metadata.TakingOver || s.To == metadata.Yielding
+	switch {
+	case pair.Role == s.To && pair.Attempt == s.Attempt:
+		return nil
+	// An attempt that has been given up never begins again, however late its request comes.
+	case pair.Role != s.From || pair.Generation != s.Generation || begins == (pair.Attempt == s.Attempt) || !slices.Contains(nextRoles[s.From], s.To):
+		return protocol.Errorf(kerr.InvalidUpdateVersion, "The cluster has moved on, and is %s.", pair.Role)
+	}
+	pair.Role, pair.Attempt, pair.Failure, pair.Generation = s.To, s.Attempt, s.Failure, max(pair.Generation, s.PeerGeneration)
+	switch {
+	case s.From == metadata.Demoting && s.To == metadata.Primary:
+		pair.Generation, pair.Torn = pair.Generation+1, nil
+		x.promoteAll(nil)
+	case s.To == metadata.Recovering:
+		// By two, so that it outranks a switchover that the peer completes at the same time.
+		pair.Generation, pair.Torn = pair.Generation+2, s.Torn
+		x.promoteAll(s.Forks)
+	case s.To == metadata.Cutting:
+		for _, id := range s.Unknown {
+			x.salvage(id, now, 0)
+		}
+	}
+	x.editPair(func(p *metadata.Pair) { *p = pair })
+	level, args := slog.LevelInfo, []any{"link", x.StandbyLink().Name, "role", s.To.String()}
+	if s.Failure != "" {
+		level, args = slog.LevelWarn, append(args, "cause", s.Failure)
+	}
+	x.note(level, "the cluster's role has changed", args...)
+	return nil
+}
+
+// promoteAll takes no forks for a switchover, after which the peer holds nothing of its own.
+func (x *change) promoteAll(topics []TopicForks) {
+	known := map[protocol.UUID][]metadata.Fork{}
+	for _, t := range topics {
+		known[t.TopicID] = t.Forks
+	}
+	for t := range x.before.Topics() {
+		if t.Salvage != nil {
+			continue
+		}
+		var forks []metadata.Fork
+		if topics != nil {
+			forks = forksOf(t, known[t.ID])
+		}
+		if !slices.Equal(forks, t.Forks) {
+			x.editTopic(t, func(t *metadata.Topic) { t.Forks = forks })
+		}
+		x.jumpEpochs(x.TopicByID(t.ID))
+	}
+}
+
+// Differences returns what a standby must change to match its primary's image, or nil.
+func Differences(own, primary *metadata.Image) *Following {
+	f := &Following{Index: primary.Index(), Generation: primary.StandbyLink().Pair.Generation}
+	for t := range own.Topics() {
+		if t.Salvage == nil && primary.TopicByID(t.ID) == nil {
+			f.Gone = append(f.Gone, t.ID)
+		}
+	}
+	for source := range primary.Topics() {
+		t := own.TopicByID(source.ID)
+		if source.Salvage != nil {
+			continue
+		}
+		differs := t == nil || !maps.Equal(StandbyConfig(source.Config, t.Config), t.Config) || !sameMirror(t.Mirror, source.Mirror)
+		var epochs []int32
+		for i, p := range source.Partitions() {
+			epochs = append(epochs, p.LeaderEpoch)
+			differs = differs || t.Partition(i) == nil || t.Partition(i).LeaderEpoch < p.LeaderEpoch
+		}
+		if differs {
+			f.Topics = append(f.Topics, SourceTopic{Topic: *source, Epochs: epochs})
+		}
+	}
+	have, want := own.Shared(), primary.Shared()
+	if len(have) != len(want) || len(metadata.Without(want, have)) > 0 {
+		f.Shared = new(append([]metadata.Record{}, want...))
+	}
+	if f.Gone == nil && f.Topics == nil && f.Shared == nil && f.Generation == own.StandbyLink().Pair.Generation {
+		return nil
+	}
+	return f
+}
+
+// followPrimary carries out Differences.
+func (x *change) followPrimary(f *Following, now time.Time) (skipped map[string]string, err error) {
+	if pair := x.StandbyLink().Pair; !pair.Role.Follows() || f.Index < pair.Followed || f.Generation < pair.Generation {
+		return nil, protocol.Errorf(kerr.InvalidUpdateVersion, "The cluster is %s, or has followed a later image of its peer.", pair.Role)
+	}
+	for _, id := range f.Gone {
+		x.salvage(id, now, now.Add(DeletedTopicRetention).UnixMilli())
+	}
+	if f.Shared != nil {
+		have := x.Shared()
+		for _, r := range metadata.Without(have, *f.Shared) {
+			x.emit(r.Undo())
+		}
+		for _, r := range metadata.Without(*f.Shared, have) {
+			x.emit(r)
+		}
+		if !maps.Equal(x.before.ClusterConfig(), x.ClusterConfig()) {
+			x.reviewMinimums(x.Topics())
+			x.updateWhere(waiting, nil)
+		}
+	}
+	skipped = map[string]string{}
+	for _, source := range f.Topics {
+		if err := x.followTopic(&source.Topic, source.Epochs); err != nil {
+			skipped[source.Topic.Name] = err.Error()
+		}
+	}
+	x.editPair(func(p *metadata.Pair) { p.Followed, p.Generation = f.Index, f.Generation })
+	return skipped, nil
+}
+
+func (x *change) followTopic(source *metadata.Topic, epochs []int32) error {
+	t := x.TopicByID(source.ID)
+	switch {
+	case t == nil:
+		t = &metadata.Topic{ID: source.ID, Name: source.Name, Config: StandbyConfig(source.Config, nil), WantedFactor: source.WantedFactor, Mirror: source.Mirror}
+		return x.addCopy(t, min(max(source.Factor, source.WantedFactor), x.NumBrokers()), epochs)
+	case t.Salvage != nil:
+		return fmt.Errorf("salvage topic %s has its id: delete that", t.Name)
+	}
+	if values := StandbyConfig(source.Config, t.Config); !maps.Equal(values, t.Config) || !sameMirror(t.Mirror, source.Mirror) {
+		x.editTopic(t, func(t *metadata.Topic) { t.Config, t.Mirror = values, source.Mirror })
+	}
+	return x.matchPartitions(t.ID, epochs)
+}
+
+// keepAll holds the settings of a salvage topic.
+var keepAll = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+
+// salvage frees a topic's name and keeps its records.
+func (x *change) salvage(id protocol.UUID, now time.Time, expiresMs int64) {
+	switch t := x.TopicByID(id); {
+	case t == nil || t.Salvage != nil:
+	case protocol.IsInternalTopic(t.Name):
+		x.emit(metadata.Record{RemoveTopic: new(id)})
+	default:
+		name := x.salvageName(t, now)
+		x.editTopic(t, func(t *metadata.Topic) {
+			t.Salvage = &metadata.Salvage{Of: t.Name, MadeMs: now.UnixMilli(), ExpiresMs: expiresMs}
+			t.Name, t.Config, t.Mirror, t.Forks = name, keepAll, nil, nil
+		})
+		x.note(slog.LevelInfo, "keeping a topic that the primary does not have", "topic", t.Name, "as", name)
+	}
+}
+
+// SalvagePrefix begins the name of a salvage topic, so that no pattern of a consumer or a link takes it for the topic
+// itself.
+const SalvagePrefix = "__salvage."
+
+func (x *change) salvageName(t *metadata.Topic, now time.Time) string {
+	const keptLength = 200
+	for at := now.UTC(); ; at = at.Add(time.Second) {
+		name := SalvagePrefix + t.Name[:min(len(t.Name), keptLength)] + "." + at.Format("20060102-150405")
+		if x.checkNewName(name) == nil {
+			return name
+		}
+	}
+}
+
+// TailSalvage returns, by the id of their topic, the salvage topics for the tails of the present failback.
+func TailSalvage(image *metadata.Image) map[protocol.UUID]*metadata.Topic {
+	tails := map[protocol.UUID]*metadata.Topic{}
+	for t := range image.Topics() {
+		if t.Salvage != nil && !t.Salvage.TailOf.IsZero() && t.Salvage.Generation == image.StandbyLink().Pair.Generation {
+			tails[t.Salvage.TailOf] = t
+		}
+	}
+	return tails
+}
+
+func (x *change) salvageTails(ids []protocol.UUID, now time.Time) error {
+	pair, made := x.StandbyLink().Pair, TailSalvage(x.Image)
+	if pair.Role != metadata.Salvaging {
+		return protocol.Errorf(kerr.InvalidUpdateVersion, "The cluster has moved on, and is %s.", pair.Role)
+	}
+	for _, id := range ids {
+		t := x.TopicByID(id)
+		if t == nil || made[id] != nil {
+			continue
+		}
+		var epochs []int32
+		for _, p := range t.Partitions() {
+			epochs = append(epochs, p.LeaderEpoch)
+		}
+		salvage := &metadata.Salvage{Of: t.Name, MadeMs: now.UnixMilli(), TailOf: id, Generation: pair.Generation}
+		if err := x.addCopy(&metadata.Topic{Name: x.salvageName(t, now), Config: keepAll, Salvage: salvage}, min(t.Factor, x.NumBrokers()), epochs); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/replica"
+)
+
+// quietTime is how long the source's end offsets must stand still. A topic link cannot fence its source.
+const quietTime = time.Second
+
+// promote makes mirrors of a topic link into topics that are written here.
+func (r *run) promote(ctx context.Context, command admin.LinkCommand) (report admin.LinkReport, err error) {
+	var mirrors []*metadata.Topic
+	var active []string
+	if command.Force {
+		mirrors, err = r.chosen(command)
+	} else if mirrors, active, err = r.drain(ctx, command); err != nil {
+		err = fmt.Errorf("nothing was promoted, and only --force takes the copies as they are: %w", err)
+	}
+	if err != nil || len(mirrors) == 0 {
+		return noted("The link has no mirror to promote."), err
+	}
+	all, _ := r.awaitStandings(ctx, settleWait, mirrors, isSettled)
+	var forks []controller.TopicForks
+	for _, t := range mirrors {
+		forks = append(forks, all.forksOf(t))
+		report.Ends = append(report.Ends, endsOf(t, all.forksOf(t).Forks, all)...)
+	}
+	if _, err := r.change(ctx, controller.LinkChange{Promote: forks}); err != nil {
+		return report, err
+	}
+	report.Notes = []string{fmt.Sprintf("Promoted topics: %d. They take writes now.", len(mirrors))}
+	if len(active) > 0 {
+		report.Notes = append(report.Notes, "These groups still have members at the source. Their offsets follow until they commit here: "+strings.Join(active, ", ")+".")
+	}
+	// Whatever this leaves open, the partition's leader aborts as an orphan.
+	if endings, torn, err := r.planTransactions(ctx, mirrors); err == nil {
+		report.Torn, err = torn, r.abortCopied(ctx, endings, all)
+		if err != nil {
+			report.Notes = append(report.Notes, fmt.Sprintf("The open transactions will be aborted later: %v.", err))
+		}
+	}
+	return report, nil
+}
+
+// abortCopied aborts those of the open transactions that came from the source, and not from a producer that has begun
+// to write here.
+func (r *run) abortCopied(ctx context.Context, endings []ending, before standings) error {
+	var copied []ending
+	for _, e := range endings {
+		if e.Producer.TransactionStart < before[e.ID].End {
+			copied = append(copied, e)
+		}
+	}
+	if copied == nil {
+		return nil
+	}
+	_, err := askAll[nothing](ctx, r.Links, r.image(), markersTask, copied)
+	return err
+}
+
+// drain returns the chosen mirrors once they, and the groups' offsets in them, have all that the source has.
+func (r *run) drain(ctx context.Context, command admin.LinkCommand) (mirrors []*metadata.Topic, active []string, err error) {
+	if r.link().Paused {
+		return nil, nil, errors.New("the link is paused")
+	}
+	if err := r.followTopics(ctx); err != nil {
+		return nil, nil, err
+	}
+	if mirrors, err = r.chosen(command); err != nil || len(mirrors) == 0 {
+		return nil, nil, err
+	}
+	if err := r.checkNoneHalted(ctx, mirrors); err != nil {
+		return nil, nil, err
+	}
+	began := time.Now()
+	ends, err := r.sourceEnds(ctx, mirrors)
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, err := r.awaitStandings(ctx, catchUpWait, mirrors, func(id protocol.PartitionID, s replica.Standing) error {
+		if s.Committed.Offset < ends[id] {
+			return fmt.Errorf("its copy ends at offset %d, and the source's log at %d", s.Committed.Offset, ends[id])
+		}
+		return nil
+	}); err != nil {
+		return nil, nil, err
+	}
+	if active, err = r.copyGroups(ctx); err != nil {
+		return nil, nil, fmt.Errorf("the groups' offsets cannot be copied: %w", err)
+	}
+	pause(ctx, quietTime-time.Since(began))
+	later, err := r.sourceEnds(ctx, mirrors)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !maps.Equal(ends, later) {
+		return nil, nil, r.standingsOf(ctx, r.image(), mirrors).check(mirrors, func(id protocol.PartitionID, _ replica.Standing) error {
+			if ends[id] != later[id] {
+				return errors.New("it is still written to at the source; stop its producers")
+			}
+			return nil
+		})
+	}
+	endings, _, err := r.planTransactions(ctx, mirrors)
+	if err == nil && len(endings) > 0 {
+		err = fmt.Errorf("producer %d has a transaction open at the source; wait for it to end", endings[0].Producer.ID)
+	}
+	return mirrors, active, err
+}
+
+// sourceBounds returns the bounds of each mirrored partition's original.
+func (r *run) sourceBounds(ctx context.Context, mirrors []*metadata.Topic) (map[protocol.PartitionID]bounds, locator, error) {
+	locate, err := r.locator(ctx, mirrors)
+	if err != nil {
+		return nil, nil, err
+	}
+	var originals []original
+	var ids []protocol.PartitionID
+	for _, t := range mirrors {
+		for index := range t.NumPartitions() {
+			originals, ids = append(originals, originalOf(r.started, t, index)), append(ids, protocol.PartitionID{TopicID: t.ID, Partition: index})
+		}
+	}
+	found, all := r.source.boundsOf(ctx, locate, originals), map[protocol.PartitionID]bounds{}
+	for i, id := range ids {
+		all[id] = found[originals[i]]
+	}
+	return all, locate, nil
+}
+
+func (r *run) sourceEnds(ctx context.Context, mirrors []*metadata.Topic) (map[protocol.PartitionID]int64, error) {
+	all, _, err := r.sourceBounds(ctx, mirrors)
+	ends := map[protocol.PartitionID]int64{}
+	for _, t := range mirrors {
+		for index := range t.NumPartitions() {
+			id := protocol.PartitionID{TopicID: t.ID, Partition: index}
+			if ends[id] = all[id].end; err == nil && all[id].err != nil {
+				err = fmt.Errorf("%s-%d: %w", t.Name, index, all[id].err)
+			}
+		}
+	}
+	return ends, err
+}

@@ -1,0 +1,152 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/metadata"
+)
+
+// This file holds a standby's copy of its primary's metadata: what it follows, and what it shows its clients.
+
+// imageHold is how long a request for the image waits for a change.
+const imageHold = time.Second
+
+// imageNews leads from the image that the asker has, or from the empty one, to a later. It is zero if there is none.
+type imageNews struct {
+	From, To uint64
+	Since    []byte
+	Listener string
+}
+
+func (l *Links) imageSince(ctx context.Context, have uint64, listener string) imageNews {
+	if !l.awaitFor(ctx, imageHold, func(image *metadata.Image) bool { return image.Index() > have }) {
+		return imageNews{}
+	}
+	before, after := metadata.Empty(), l.image()
+	l.mu.Lock()
+	if i := slices.IndexFunc(l.recent, func(image *metadata.Image) bool { return image.Index() == have }); i >= 0 {
+		before = l.recent[i]
+	}
+	l.mu.Unlock()
+	return imageNews{From: before.Index(), To: after.Index(), Since: after.Since(before), Listener: listener}
+}
+
+// peerImage is the other cluster's metadata, and the listener on which the link reaches its brokers.
+type peerImage struct {
+	*metadata.Image
+	listener string
+}
+
+func (r *run) needsPeerImage(image *metadata.Image) bool {
+	return image.Role() != metadata.Primary && image.Role() != metadata.FailingOver && image.Role() != metadata.Recovering
+}
+
+func (r *run) readPeerImage(ctx context.Context) error {
+	before := metadata.Empty()
+	if peer := r.peer.Load(); peer != nil {
+		before = peer.Image
+	}
+	news, err := askPeer[imageNews](ctx, r.source, r.started, imageHold, imageQuestion, before.Index())
+	if err != nil || news.To == 0 {
+		r.source.moveOn() // in case that broker is cut off from its controllers
+		return err
+	}
+	if news.From == 0 {
+		before = metadata.Empty()
+	}
+	after, err := before.Advance(news.To, news.Since)
+	if err != nil {
+		r.peer.Store(nil)
+		return fmt.Errorf("%w; upgrade the standby first", err)
+	}
+	r.peer.Store(&peerImage{after, news.Listener})
+	r.source.learn(addressesOf(after, news.Listener))
+	r.member.Recheck()
+	r.copier.lose()
+	return nil
+}
+
+// primary returns the peer's image, if it shows a primary that this cluster's clients should go to.
+func (l *Links) primary(own *metadata.Image) *peerImage {
+	peer := l.peer.Load()
+	if peer == nil || peer.StandbyLink() == nil || generationOf(peer.Image) < generationOf(own) || !takesReads(peer.Role()) {
+		return nil
+	}
+	return peer
+}
+
+func takesReads(role metadata.Role) bool {
+	return role == metadata.Primary || role == metadata.Yielding
+}
+
+var errNoPrimary = errors.New("the primary has not been heard from")
+
+func (r *run) locateAtPrimary(o original) (leader, error) {
+	peer := r.primary(r.image())
+	if peer == nil {
+		return leader{}, errNoPrimary
+	}
+	t := peer.TopicByID(o.TopicID)
+	if t == nil || t.Partition(o.Partition) == nil {
+		return leader{}, errNotAtPrimary
+	}
+	p := t.Partition(o.Partition)
+	if b := peer.Broker(p.Leader); b != nil {
+		if endpoint, ok := b.Endpoint(peer.listener); ok {
+			return leader{endpoint.Address(), p.LeaderEpoch}, nil
+		}
+	}
+	return leader{}, errNoLeader
+}
+
+// errNotAtPrimary is for a topic that is about to be salvaged, or for a partition that a superseded primary added.
+var errNotAtPrimary = errors.New("the primary does not have the partition")
+
+// clientHold is how long a client's request waits for a pair to have a primary. Held, it sees a switchover as one
+// election; refused at once, it would back off for longer than that takes.
+const clientHold = 2 * time.Second
+
+// View returns the image to show clients: this cluster's or, on a standby, its primary's. It is nil where no primary
+// is known, since this cluster's own leader epochs could make a client ignore the primary's for good.
+func (l *Links) View(ctx context.Context) *metadata.Image {
+	own := l.Replicas.Image()
+	if own.Role() == metadata.Primary && !l.isHeld.Load() {
+		return own
+	}
+	var view *metadata.Image
+	l.awaitFor(ctx, clientHold, func(own *metadata.Image) bool {
+		if view = own; !takesReads(own.Role()) {
+			view = nil
+			if peer := l.primary(own); peer != nil {
+				view = peer.Image
+			}
+		}
+		return view != nil && view.Role() == metadata.Primary && !l.isHeld.Load()
+	})
+	return view
+}
+
+// DialPrimary connects to a broker of a standby's primary, as the link does.
+func (l *Links) DialPrimary(ctx context.Context) (socket net.Conn, err error) {
+	own := l.image()
+	peer := l.primary(own)
+	if peer == nil || own.StandbyLink() == nil {
+		return nil, errNoPrimary
+	}
+	r, err := l.runOf(ctx, own.StandbyLink().Name)
+	if err != nil {
+		return nil, err
+	}
+	err = errNoPrimary
+	for b := range peer.Brokers() {
+		if endpoint, ok := b.Endpoint(peer.listener); ok && b.Active() && err != nil {
+			socket, err = r.source.dial(ctx, endpoint.Address())
+		}
+	}
+	return socket, err
+}
