@@ -203,7 +203,7 @@ func (r *run) planTransactions(ctx context.Context, topics []*metadata.Topic) (e
 	for _, found := range results {
 		outcomes = append(outcomes, found.Outcomes...)
 		for _, o := range found.Open {
-			if t := image.TopicByID(o.ID.TopicID); t != nil && !(r.started.Pair != nil && t.Mirror.IsFollowing()) { // its own link ends those
+			if t := image.TopicByID(o.ID.TopicID); t != nil && (r.started.Pair == nil || !t.Mirror.IsFollowing()) { // its own link ends those
 				claim := txn.Claim{ProducerID: o.Producer.ID, TopicPartition: protocol.TopicPartition{Topic: t.Name, Partition: o.ID.Partition}}
 				open = append(open, txn.Open{Claim: claim, Epoch: o.Producer.Epoch, CoordinatorEpoch: o.Producer.CoordinatorEpoch})
 				endings = append(endings, ending{openTransaction: o})

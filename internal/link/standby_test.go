@@ -419,7 +419,7 @@ func TestATopicThatIsDeletedByMistakeCanBeBroughtBack(t *testing.T) {
 	a.write("t", "precious")
 	b.awaitCopied()
 	awaitSame(a, "t", b, "t")
-	b.Stop(1) // it finds its replica renamed, and another in its place
+	must(0, b.Stop(1))(t) // it finds its replica renamed, and another in its place
 	must(a.admin().DeleteTopics(rig.Context(t), "t"))(t)
 	a.create("t", 1)
 	a.write("t", "new")
