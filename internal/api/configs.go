@@ -18,6 +18,7 @@ func (c *conn) describeConfigs(req *kmsg.DescribeConfigsRequest) *kmsg.DescribeC
 	resp, image := kmsg.NewPtrDescribeConfigsResponse(), c.image()
 	for _, asked := range req.Resources {
 		entries, err := c.configEntries(image, asked.ResourceType, asked.ResourceName)
+		c.Describing(len(entries))
 		described := kmsg.DescribeConfigsResponseResource{
 			ResourceType: asked.ResourceType, ResourceName: asked.ResourceName,
 			ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),

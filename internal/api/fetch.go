@@ -26,7 +26,7 @@ func (c *conn) serveFetch(call *wire.Call) error {
 		c.servesNode()
 	}
 	if fetch.Version < firstFetchOfBatches {
-		if err := call.AwaitRoom(); err != nil {
+		if err := c.AwaitRoom(); err != nil {
 			return err
 		}
 	}

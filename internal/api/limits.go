@@ -21,10 +21,11 @@ const (
 	largeFetchWaitMs = 1000
 )
 
-// hasLargeReply reports whether a few bytes can ask for a description of much.
+// hasLargeReply reports whether a few bytes can ask for a description of much. The handlers of Metadata and
+// DescribeConfigs, which mostly describe little, say for themselves when it is much.
 func (e *endpoint) hasLargeReply() bool {
 	name := e.name()
-	return e.key == kmsg.Metadata || e.key == kmsg.OffsetFetch || strings.Contains(name, "Describe") ||
+	return e.key == kmsg.OffsetFetch || strings.Contains(name, "Describe") && e.key != kmsg.DescribeConfigs ||
 		strings.HasPrefix(name, "List") && e.key != kmsg.ListOffsets
 }
 
@@ -45,7 +46,7 @@ func (c *conn) applyLimits(call *wire.Call) error {
 		call.LeaveBudget()
 	}
 	if r.awaitsRoom {
-		if err := call.AwaitRoom(); err != nil {
+		if err := c.AwaitRoom(); err != nil {
 			return err
 		}
 	}

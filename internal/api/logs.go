@@ -103,6 +103,7 @@ func (c *conn) describeLogDirs(req *kmsg.DescribeLogDirsRequest) *kmsg.DescribeL
 	partitions := slices.Compact(slices.SortedFunc(slices.Values(c.heldOf(req.Topics)), func(a, b *replica.Partition) int {
 		return cmp.Or(cmp.Compare(a.Name().Topic, b.Name().Topic), cmp.Compare(a.Name().Partition, b.Name().Partition))
 	}))
+	c.Describing(len(partitions))
 	resp := kmsg.NewPtrDescribeLogDirsResponse()
 	for _, dir := range c.DataDirs {
 		described := kmsg.NewDescribeLogDirsResponseDir()

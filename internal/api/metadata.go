@@ -143,6 +143,7 @@ func missingTopicCode(name string) int16 {
 }
 
 func (c *conn) describeTopic(image *metadata.Image, topic *metadata.Topic, version int16) kmsg.MetadataResponseTopic {
+	c.Describing(int(topic.NumPartitions()))
 	described := kmsg.MetadataResponseTopic{
 		Topic: &topic.Name, TopicID: topic.ID, IsInternal: protocol.IsInternalTopic(topic.Name),
 		Partitions: make([]kmsg.MetadataResponseTopicPartition, 0, topic.NumPartitions()),

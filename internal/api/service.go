@@ -20,9 +20,6 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// defaultBudgetBytes bounds the large frames in memory where queued.max.request.bytes sets no bound.
-const defaultBudgetBytes = 64 << 20
-
 // Parts are the parts of a node that requests reach. Those of a role that it lacks are nil.
 type Parts struct {
 	Node   *config.Node
@@ -69,7 +66,7 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 	settings := parts.Node.Resolve(nil, nil)
 	budgetBytes := settings.Int64("queued.max.request.bytes")
 	if budgetBytes <= 0 {
-		budgetBytes = defaultBudgetBytes
+		budgetBytes = wire.DefaultBudgetBytes()
 	}
 	// Produce has a budget to itself, so that a flood of records cannot hold up the fetches that commit them.
 	produceBudget, otherBudget := wire.NewBudget(budgetBytes), wire.NewBudget(budgetBytes)

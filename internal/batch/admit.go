@@ -182,6 +182,9 @@ func (r *Rules) admitRecords(b Batch, section []byte, nowMs int64) (Batch, error
 
 	// Kafka accepts wrong offset deltas, so they are mended: stored as they are, they would repeat offsets.
 	if misnumbered || claimsLogTime || r.storedCodec(b.Codec()) != b.Codec() {
+		if b.Codec() != None && len(section) > r.rewrittenLimit() {
+			return nil, errExpandsTooFar(b.Codec(), r.rewrittenLimit())
+		}
 		return r.encode(reencode(b, section), b.Producer(), b.Codec(), nowMs)
 	}
 	r.setTimestamp(b, maxTimestamp, nowMs)
@@ -190,7 +193,10 @@ func (r *Rules) admitRecords(b Batch, section []byte, nowMs int64) (Batch, error
 
 // reencode numbers the records of a section that is known to be well formed.
 func reencode(b Batch, section []byte) *builder {
-	w := &builder{section: make([]byte, 0, len(section))}
+	w := &builder{section: section[len(section):]} // the rest of a scratch's memory
+	if b.Codec() == None || cap(w.section) < len(section) {
+		w.section = make([]byte, 0, len(section))
+	}
 	var record rawRecord
 	for range b.Count() {
 		section = record.cut(section)
@@ -240,6 +246,9 @@ func (r *Rules) expandedLimit() int {
 	}
 	return int(min(r.MaxExpandedBytes, math.MaxInt32))
 }
+
+// rewrittenLimit is expandedLimit for records that must be encoded again, and so are in memory twice.
+func (r *Rules) rewrittenLimit() int { return r.expandedLimit() / 2 }
 
 // objectsTo reports whether a record's key or timestamp breaks the rules.
 func (r *Rules) objectsTo(key []byte, timestamp, nowMs int64) bool {

@@ -96,7 +96,7 @@ type upconversion struct {
 	codec  Codec
 	out    builder
 	faults faults
-	// scratch is held until the batch is built, so that its tier also bounds how many are built at once.
+	// scratch is held until the batch is built, in the rest of its memory.
 	scratch *scratch
 }
 
@@ -131,11 +131,11 @@ func (u *upconversion) unwrap(wrapper message) error {
 	if u.codec == LZ4 && wrapper.magic == 0 {
 		wrapper.value = mendLZ4Header(wrapper.value)
 	}
-	set, s, err := expand(u.codec, wrapper.value, u.rules.expandedLimit())
+	set, s, err := expand(u.codec, wrapper.value, u.rules.rewrittenLimit())
 	if err != nil {
 		return err
 	}
-	u.scratch = s
+	u.scratch, u.out.section = s, set[len(set):]
 	return eachMessage(set, len(set), func(m message) error {
 		if m.codec() != None {
 			return invalid("a compressed message may not hold another")

@@ -6,6 +6,7 @@ import (
 	"math"
 	"runtime"
 	"sync"
+	"weak"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -30,25 +31,37 @@ type scratch struct {
 // tier is the scratches for batches that expand to at most one size. A few bytes can expand to any, so the larger
 // ones are few, and whoever waits for one holds nothing.
 type tier struct {
-	mostBytes, keptBytes int
-	turns                chan struct{} // holds a value for each that is in use; nil for any number
-	free                 sync.Pool
+	mostBytes int
+	// Either any number are in use and the rest in free, or each that is not in use is in turns. The collector may
+	// take it from there.
+	free  sync.Pool
+	turns chan weak.Pointer[scratch]
 }
 
 var tiers = [...]tier{
-	{mostBytes: 4 << 20, keptBytes: 16 << 20},
-	{mostBytes: 16 << 20, keptBytes: 17 << 20, turns: make(chan struct{}, runtime.GOMAXPROCS(0))},
-	{mostBytes: math.MaxInt32, keptBytes: 2 * DefaultMaxExpandedBytes, turns: make(chan struct{}, 1)},
+	{mostBytes: 4 << 20},
+	{mostBytes: 16 << 20, turns: newTurns(max(1, runtime.GOMAXPROCS(0)/2))},
+	{mostBytes: math.MaxInt32, turns: newTurns(1)},
 }
 
-func (t *tier) borrow() *scratch {
+func newTurns(n int) chan weak.Pointer[scratch] {
+	turns := make(chan weak.Pointer[scratch], n)
+	for range n {
+		turns <- weak.Pointer[scratch]{}
+	}
+	return turns
+}
+
+func (t *tier) borrow() (s *scratch) {
 	if t.turns != nil {
-		t.turns <- struct{}{}
+		s = (<-t.turns).Value()
+	} else {
+		s, _ = t.free.Get().(*scratch)
 	}
-	if s, ok := t.free.Get().(*scratch); ok {
-		return s
+	if s == nil {
+		s = &scratch{tier: t}
 	}
-	return &scratch{tier: t}
+	return s
 }
 
 func borrowScratch() *scratch { return tiers[0].borrow() }
@@ -58,12 +71,11 @@ func (s *scratch) giveBack() {
 	if s == nil {
 		return
 	}
-	t := s.tier
-	if s.source.Reset(nil); cap(s.expanded)+cap(s.section)+cap(s.headers) <= t.keptBytes {
-		t.free.Put(s)
-	}
-	if t.turns != nil {
-		<-t.turns
+	const maxPooledBytes = 16 << 20
+	if s.source.Reset(nil); s.tier.turns != nil {
+		s.tier.turns <- weak.Make(s)
+	} else if cap(s.expanded)+cap(s.section)+cap(s.headers) <= maxPooledBytes {
+		s.tier.free.Put(s)
 	}
 }
 
@@ -84,7 +96,7 @@ func expand(codec Codec, data []byte, limitBytes int) (section []byte, s *scratc
 	}
 	switch {
 	case errors.Is(err, errOverLimit):
-		return nil, nil, protocol.Errorf(kerr.MessageTooLarge, "the %v batch expands to more than the limit of %d bytes", codec, limitBytes)
+		return nil, nil, errExpandsTooFar(codec, limitBytes)
 	case err != nil:
 		return nil, nil, invalid("the batch is not valid %v: %v", codec, err)
 	}
@@ -102,4 +114,8 @@ func (t *tier) expand(codec Codec, data []byte, limitBytes int) (filled *scratch
 		return nil, err
 	}
 	return s, nil
+}
+
+func errExpandsTooFar(codec Codec, limitBytes int) error {
+	return protocol.Errorf(kerr.MessageTooLarge, "the %v batch expands to more than the limit of %d bytes", codec, limitBytes)
 }

@@ -7,10 +7,10 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
-// fitIntoContainer has the collector keep a node within three quarters of its control group's memory, unless the user
-// has given it a limit. The rest is for sockets and the page cache. Left alone, it lets the heap double.
+// fitIntoContainer has the collector keep a node within five eighths of its control group's memory, unless the user
+// has given it a limit. The rest is for sockets, the page cache and one huge frame. Left alone, it lets the heap double.
 func fitIntoContainer() {
 	if capBytes, err := memlimit.FromCgroup(); err == nil && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(int64(capBytes / 4 * 3))
+		debug.SetMemoryLimit(int64(capBytes / 8 * 5))
 	}
 }

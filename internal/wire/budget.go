@@ -3,6 +3,7 @@ package wire
 import (
 	"container/list"
 	"context"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 )
@@ -17,6 +18,9 @@ const (
 // served. Past it, those connections are not read. Each class of size has a share to itself, so frames that announce
 // more cannot take the memory of those that announce less.
 type Budget struct{ small, ordinary, huge pool }
+
+// DefaultBudgetBytes suits the memory that the process has: a twelfth of the collector's limit, from 16 to 128 MiB.
+func DefaultBudgetBytes() int64 { return min(max(debug.SetMemoryLimit(-1)/12, 16<<20), 128<<20) }
 
 // NewBudget returns a budget of the given size.
 func NewBudget(limitBytes int64) *Budget {

@@ -3,6 +3,7 @@ package wire
 import (
 	"math/bits"
 	"sync"
+	"weak"
 )
 
 // Buffer is pooled memory for one frame.
@@ -18,7 +19,20 @@ const (
 	tinyBufferBytes  = 2 << 10
 )
 
-var bufferPools [32]sync.Pool
+// bufferPools leaves out the classes above 16 MiB. A pool keeps one buffer for each core out of the others' reach.
+var bufferPools [25]sync.Pool
+
+// lastHuge has the last buffer that was too large for them, until the collector takes it.
+var lastHuge = make(chan weak.Pointer[Buffer], 1)
+
+func takeHuge() *Buffer {
+	select {
+	case last := <-lastHuge:
+		return last.Value()
+	default:
+		return nil
+	}
+}
 
 // bufferClass returns the least class with that capacity, and the size of its buffers.
 func bufferClass(capacity int) (class, sizeBytes int) {
@@ -32,6 +46,12 @@ func bufferClass(capacity int) (class, sizeBytes int) {
 // NewBuffer returns an empty buffer with at least the given capacity.
 func NewBuffer(capacity int) *Buffer {
 	class, size := bufferClass(capacity)
+	if class >= len(bufferPools) {
+		if last := takeHuge(); last != nil && cap(last.Bytes) >= capacity && cap(last.Bytes) <= size {
+			return last
+		}
+		return &Buffer{Bytes: make([]byte, 0, capacity), class: class}
+	}
 	if pooled, ok := bufferPools[class].Get().(*Buffer); ok {
 		return pooled
 	}
@@ -40,6 +60,13 @@ func NewBuffer(capacity int) *Buffer {
 
 // Release returns the buffer to its pool. Nothing may use its bytes afterwards.
 func (b *Buffer) Release() {
-	b.Bytes = b.Bytes[:0]
-	bufferPools[b.class].Put(b)
+	if b.Bytes = b.Bytes[:0]; b.class < len(bufferPools) {
+		bufferPools[b.class].Put(b)
+		return
+	}
+	takeHuge()
+	select {
+	case lastHuge <- weak.Make(b):
+	default:
+	}
 }

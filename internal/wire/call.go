@@ -101,15 +101,6 @@ func (c *Call) IsLarge() bool { return c.Conn.frames.large != nil }
 // others, which might otherwise wait for its memory.
 func (c *Call) LeaveBudget() { c.Conn.frames.lease.release() }
 
-// AwaitRoom comes before the work on a reply that may be far larger than its request. It blocks while the memory
-// for replies is used up by those that their peers have not taken yet.
-func (c *Call) AwaitRoom() error {
-	if !c.Conn.replies.memory.isShort() {
-		return nil
-	}
-	return c.Conn.leaseForReply(maxGatherBytes) // a guess, which lets those who waited go on a few at a time
-}
-
 // Reply queues resp, encoded at the version that it names. The caller may reuse resp afterwards.
 func (c *Call) Reply(resp kmsg.Response) error {
 	c.header.stopwatch.replied(resp)

@@ -22,6 +22,7 @@ type Conn struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	replies  replyQueue
+	turns    chan struct{} // its server's
 	isNode   atomic.Bool
 
 	watched  watchedSocket // all reads and writes go through it
@@ -30,6 +31,8 @@ type Conn struct {
 	// Used only by the connection's goroutine.
 	frames     frameReader
 	replyLease lease
+	described  int
+	hasTurn    bool
 	mutedUntil time.Time
 
 	mu      sync.Mutex
@@ -38,7 +41,7 @@ type Conn struct {
 }
 
 func (s *Server) newConn(listener string, socket net.Conn) *Conn {
-	c := &Conn{listener: listener, socket: socket, watched: watchedSocket{Conn: socket}}
+	c := &Conn{listener: listener, socket: socket, turns: s.turns, watched: watchedSocket{Conn: socket}}
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	c.replies.init(&c.watched, &s.replies)
 	c.frames.init(c.ctx, &c.watched, &s.buffers, c.replies.flush)
@@ -98,20 +101,6 @@ func (c *Conn) awaitUnmuted() error {
 	return c.ctx.Err()
 }
 
-var errNoReplyMemory = errors.New("no memory became free for a reply: other peers are not taking theirs")
-
-func (c *Conn) leaseForReply(sizeBytes int) error {
-	switch memory := c.replies.memory; {
-	case c.isNode.Load():
-		c.replyLease.force(memory, sizeBytes)
-	case !c.replyLease.tryGrow(memory, sizeBytes):
-		ctx, cancel := context.WithTimeoutCause(c.ctx, frameTimeout, errNoReplyMemory)
-		defer cancel()
-		return c.replyLease.awaitGrow(ctx, memory, sizeBytes)
-	}
-	return nil
-}
-
 // interrupt makes the connection's goroutine return. The context must have ended first.
 func (c *Conn) interrupt(writeTimeout time.Duration) {
 	_ = c.socket.SetReadDeadline(time.Unix(1, 0))
@@ -162,8 +151,7 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 	if err != nil {
 		return err
 	}
-	defer c.frames.release()
-	defer c.replyLease.release()
+	defer c.endRequest()
 	call.maxElements = route.MaxElements
 	frame, err := c.frames.read(size, route.Budget)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -49,19 +50,15 @@ type openDoor struct{}
 func (openDoor) Admit(context.Context, string, netip.Addr) (func(), error) { return func() {}, nil }
 func (openDoor) MaxIdle() time.Duration                                    { return -1 }
 
-// The memory of a server for replies that peers have not taken yet, and for connections' own buffers past their free size.
-const (
-	replyMemoryBytes  = 64 << 20
-	bufferMemoryBytes = 32 << 20
-)
-
 // Server owns listeners and their connections.
 type Server struct {
 	accept func(*Conn) Handler
 	logger *slog.Logger
 
-	replies, buffers pool
-	closings         closingLog
+	replies  pool          // for those that peers have not taken yet
+	buffers  pool          // for connections' own, past their free size
+	turns    chan struct{} // holds a value for each large reply that is being built
+	closings closingLog
 
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -79,7 +76,9 @@ type Server struct {
 func NewServer(accept func(*Conn) Handler, logger *slog.Logger) *Server {
 	s := &Server{
 		accept: accept, logger: logger, door: openDoor{}, frameTimeout: frameTimeout, conns: map[*Conn]struct{}{},
-		replies: pool{limitBytes: replyMemoryBytes}, buffers: pool{limitBytes: bufferMemoryBytes}, closings: closingLog{logger: logger},
+		replies: pool{limitBytes: DefaultBudgetBytes()}, buffers: pool{limitBytes: DefaultBudgetBytes() / 2},
+		closings: closingLog{logger: logger},
+		turns:    make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s

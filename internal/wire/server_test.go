@@ -55,9 +55,7 @@ func (h *testHandler) Serve(call *Call) error {
 	case keyPanic:
 		panic("a bug")
 	case keyLargeReply:
-		if err := call.AwaitRoom(); err != nil {
-			return err
-		}
+		call.Conn.Describing(largeReplyItems + 1)
 		reply.Body = largeReply
 	case keyMute:
 		call.Conn.Mute(time.Hour)
