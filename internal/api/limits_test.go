@@ -1,6 +1,10 @@
 package api_test
 
 import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -94,5 +98,26 @@ func TestConsumersSessionsHoldOnlySoManyPartitions(t *testing.T) {
 	}
 	if fetch(0, 0, "t", 1) == 0 {
 		t.Error("a closed session kept its room")
+	}
+}
+
+func TestOnlySmallFramesAreReadBeforeALogin(t *testing.T) {
+	t.Parallel()
+	cluster := klammtest.NewCluster(t, 1, klammtest.WithSettings(map[string]string{
+		"listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT", "inter.broker.listener.name": "PLAINTEXT",
+		"sasl.enabled.mechanisms": "PLAIN", "sasl.mechanism.inter.broker.protocol": "PLAIN",
+		"listener.name.plaintext.plain.sasl.jaas.config": `org.apache.kafka.common.security.plain.PlainLoginModule required username="a" password="b" user_a="b";`,
+	}))
+	for key, size := range map[kmsg.Key]uint32{kmsg.ApiVersions: 64<<10 + 1, kmsg.SASLAuthenticate: 512<<10 + 1, kmsg.Produce: 100} {
+		socket, err := net.Dial("tcp", cluster.Addr(1))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer socket.Close()
+		_ = socket.SetDeadline(time.Now().Add(20 * time.Second)) // short of the time that a frame has to arrive
+		_, _ = socket.Write(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(nil, size), uint16(key)))
+		if _, err := socket.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+			t.Errorf("the announcement of a %s of %d bytes got: %v", key.Name(), size, err)
+		}
 	}
 }

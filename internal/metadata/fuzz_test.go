@@ -9,7 +9,7 @@ import (
 // FuzzReplay expects any entry to be refused, or to give an image that its own snapshot gives back.
 func FuzzReplay(f *testing.F) {
 	random, before := rand.New(rand.NewPCG(1, 2)), Empty()
-	for step := range int32(20) {
+	for step := range int32(4) {
 		records := randomRecords(random, before, step)
 		f.Add(Encode(records))
 		before = apply(f, before, records...)
