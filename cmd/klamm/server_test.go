@@ -20,7 +20,10 @@ import (
 func runUntil(t *testing.T, cmd *exec.Cmd, last string) (printed string, terminate func()) {
 	t.Helper()
 	out, err := cmd.StdoutPipe()
-	if cmd.Stderr = t.Output(); err != nil || cmd.Start() != nil {
+	if cmd.Stderr == nil {
+		cmd.Stderr = t.Output()
+	}
+	if err != nil || cmd.Start() != nil {
 		t.Fatal("cannot start", cmd)
 	}
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })

@@ -27,6 +27,8 @@ type Health struct {
 	// Notes are worth knowing, and no sign of ill health.
 	Notes []string `json:"notes"`
 
+	// Answering counts the brokers that have answered.
+	Answering int `json:"-"`
 	// The internal topics are among Topics, and their partitions among Partitions.
 	InternalTopics, InternalPartitions int `json:"-"`
 
@@ -52,6 +54,7 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	for _, b := range h.Brokers {
 		if h.checkBroker(ctx, c, b) {
 			spare = c.Through(c.Broker(int(b.ID)))
+			h.Answering++
 		}
 	}
 	ofBrokers := h.Problems

@@ -19,7 +19,6 @@ type overview struct {
 	Health             *admin.Health
 	Problems           []string
 	MoreProblems       int
-	LiveBrokers        int
 	Topics, Partitions int
 	Now                admin.Rate
 	Busiest            []named[admin.Rate]
@@ -57,7 +56,6 @@ func showOverview(v *visit) (any, error) {
 	o.MoreProblems = len(h.Problems) - len(o.Problems)
 	for _, b := range h.Brokers {
 		if !b.Fenced {
-			o.LiveBrokers++
 			o.Address = cmp.Or(o.Address, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
 		}
 	}

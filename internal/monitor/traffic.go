@@ -104,21 +104,27 @@ func (t *traffic) gather() {
 	for _, counters := range t.replicas.TakeNewTraffic() {
 		t.topics = append(t.topics, &watchedTopic{Traffic: counters})
 	}
+	// The topics that are over go first, since they free series.
 	t.topics = slices.DeleteFunc(t.topics, func(w *watchedTopic) bool {
-		isOver := w.IsOver()
-		now := counts{w.Records.Load(), w.BytesIn.Load(), w.BytesOut.Load(), w.ReplicationBytesIn.Load(), w.ReplicationBytesOut.Load()}
-		t.add(w, now.plus(-1, w.gathered))
-		if w.gathered = now; isOver && w.series != nil {
+		if !w.IsOver() {
+			return false
+		}
+		if t.add(w); w.series != nil {
 			if w.series.topics--; w.series.topics == 0 {
 				delete(t.series, w.Topic)
 			}
 		}
-		return isOver
+		return true
 	})
+	for _, w := range t.topics {
+		t.add(w)
+	}
 }
 
-func (t *traffic) add(w *watchedTopic, added counts) {
-	t.total = t.total.plus(1, added)
+func (t *traffic) add(w *watchedTopic) {
+	now := counts{w.Records.Load(), w.BytesIn.Load(), w.BytesOut.Load(), w.ReplicationBytesIn.Load(), w.ReplicationBytesOut.Load()}
+	added := now.plus(-1, w.gathered)
+	w.gathered, t.total = now, t.total.plus(1, added)
 	if [countsByTopic]int64(added[:countsByTopic]) == [countsByTopic]int64{} {
 		return
 	}
