@@ -117,8 +117,12 @@ func TestTrafficIsCountedOnceAndPastTheLimitTogether(t *testing.T) {
 }
 
 func TestLagInRecordsAndInSeconds(t *testing.T) {
-	c := start(t, 4, "1000")
-	c.Conn(1).Create(rig.Topic{Name: "t", Replicas: [][]int32{{1}, {4}}})
+	c := start(t, 5, "1000")
+	victim := 4 // no controller, and not the coordinator, which remembers the partition's end
+	if c.Conn(1).Coordinator(0, "behind") == victim {
+		victim++
+	}
+	c.Conn(1).Create(rig.Topic{Name: "t", Replicas: [][]int32{{1}, {int32(victim)}}})
 	c.Conn(1).Create(rig.Topic{Name: "txn"})
 	var records []*kgo.Record
 	for hours := 10; hours > 0; hours-- {
@@ -154,7 +158,7 @@ func TestLagInRecordsAndInSeconds(t *testing.T) {
 	}
 
 	// An outage must not look like catching up.
-	c.Kill(4)
+	c.Kill(victim)
 	c.commit("behind", "t", 9)
 	c.await(map[string]float64{"klamm_consumer_group_lag" + behind: 5})
 }
