@@ -162,16 +162,22 @@ func (t *topic) elections(ctx context.Context) (int, error) {
 
 // cpu returns the processor time that the brokers have used.
 func (c *cluster) cpu() (total time.Duration) {
-	const tick = 10 * time.Millisecond
 	for _, p := range c.Nodes {
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
-		if fields := strings.Fields(string(stat)); len(fields) > 14 {
-			user, _ := strconv.Atoi(fields[13])
-			system, _ := strconv.Atoi(fields[14])
-			total += time.Duration(user+system) * tick
-		}
+		total += cpuOf(p.PID())
 	}
 	return total
+}
+
+func cpuOf(pid int) time.Duration {
+	const tick = 10 * time.Millisecond
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat))
+	if len(fields) <= 14 {
+		return 0
+	}
+	user, _ := strconv.Atoi(fields[13])
+	system, _ := strconv.Atoi(fields[14])
+	return time.Duration(user+system) * tick
 }
 
 // peakMiB returns the most memory that any one broker has had resident since it started.

@@ -45,6 +45,7 @@ func measurements() (all []measurement) {
 	return append(all,
 		measurement{"tools", 1, measureTools},
 		measurement{"settle", 1, measureSettle},
+		measurement{"mirror", 1, measureMirror},
 		measurement{"failover", 3, measureFailover},
 		measurement{"cut", 3, measureCut},
 		measurement{"takeover", 3, measureTakeover},
@@ -53,6 +54,8 @@ func measurements() (all []measurement) {
 		measurement{"failover30k", 0, measureWideFailover},
 		measurement{"recovery", 0, measureRecovery},
 		measurement{"compact", 0, measureCompaction},
+		measurement{"distance", 0, measureDistance},
+		measurement{"switchover", 0, measureSwitchover},
 	)
 }
 

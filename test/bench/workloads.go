@@ -78,21 +78,29 @@ func (w workload) report(clusters []*cluster, outcomes [][]outcome) {
 		unit = "transaction"
 	}
 	for i, c := range clusters {
-		var rates, costs []float64
 		elections := 0
 		for _, o := range outcomes[i] {
-			rates = append(rates, float64(o.records)/o.elapsed.Seconds())
-			costs = append(costs, o.cpu.Seconds()*1e6/float64(o.records))
 			elections += o.elections
 		}
-		rate, text := spread("%.0f", rates)
-		cost, _ := spread("%f", costs)
+		rate, text, cost := summarize(outcomes[i])
 		medians = append(medians, rate)
 		fmt.Printf("%-9s %s  %s %ss/s, %.2f µs of CPU a %s, peak %d MiB, %d elections\n", w.name, c.name, text, unit, cost, unit, c.peakMiB(), elections)
 	}
 	if len(medians) == 2 {
 		fmt.Printf("%-9s ratio  %.2f\n", w.name, medians[1]/medians[0])
 	}
+}
+
+// summarize returns the median rate, a text of it with its range, and the median microseconds of CPU a record.
+func summarize(outcomes []outcome) (rate float64, text string, cost float64) {
+	var rates, costs []float64
+	for _, o := range outcomes {
+		rates = append(rates, float64(o.records)/o.elapsed.Seconds())
+		costs = append(costs, o.cpu.Seconds()*1e6/float64(o.records))
+	}
+	rate, text = spread("%.0f", rates)
+	cost, _ = spread("%f", costs)
+	return rate, text, cost
 }
 
 // round runs the workload on a new topic, and reads back what was acknowledged.
