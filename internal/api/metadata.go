@@ -201,7 +201,7 @@ func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
 	for _, name := range slices.Compact(missing) {
 		if protocol.IsInternalTopic(name) {
 			_ = c.Member.EnsureInternalTopic(ctx, name) // on failure the topic is reported as unknown
-		} else if controller.CheckTopicName(name) == nil {
+		} else if controller.CheckTopicName(name) == nil && !c.Links.Expects(ctx, name) {
 			create.Topics = append(create.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
 		}
 	}

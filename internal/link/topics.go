@@ -30,6 +30,32 @@ func matcher(pattern string) (func(string) bool, error) {
 	return whole.MatchString, err
 }
 
+// Expects reports whether a link is to make a mirror of that name. A consumer that comes first must not have an empty
+// topic made in its place.
+func (l *Links) Expects(ctx context.Context, name string) bool {
+	for _, r := range l.allRuns() {
+		link := r.link()
+		sourceName, hasPrefix := strings.CutPrefix(name, link.Prefix)
+		matches, err := matcher(link.Topics)
+		if link.Pair != nil || !hasPrefix || err != nil || !matches(sourceName) || strings.HasPrefix(sourceName, "__") {
+			continue
+		}
+		if link.Prefix != "" {
+			return true
+		}
+		// Without a prefix the name may as well be a new topic of this cluster's.
+		asking, cancel := context.WithTimeout(ctx, firstPatience/2)
+		described, err := r.source.describe(asking, link.SourceID, []string{sourceName})
+		if cancel(); err != nil {
+			continue
+		}
+		if len(wantedTopics(l.image(), link, matches, described)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // followTopics is one round of a topic link: new topics, partitions, settings and epochs, and then ACLs and quotas.
 func (r *run) followTopics(ctx context.Context) error {
 	described, err := r.source.describe(ctx, r.started.SourceID, nil)

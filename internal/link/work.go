@@ -20,7 +20,8 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// This file holds how a broker has the others of its cluster work on the partitions that they hold.
+// This file holds how a broker has the others of its cluster work on the partitions that they hold. The
+// bodies of all the requests of links are sent with their fields' names, so those must not change.
 
 // The private requests between brokers: of one cluster, and of the two of a pair.
 const (

@@ -3,6 +3,7 @@ package metadata
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Snapshot returns the encoded records that build the image from Empty.
@@ -24,7 +25,11 @@ func (m *Image) Since(before *Image) []byte {
 		records = append(records, Record{Link: m.standbyLink})
 	}
 	records = append(records, m.Shared()...)
-	for _, change := range Diff(before, m).Topics {
+	changes := Diff(before, m).Topics
+	if before.NumTopics() == 0 { // so that equal images have equal snapshots, whatever their slots
+		slices.SortFunc(changes, func(a, b TopicChange) int { return strings.Compare(a.After.Name, b.After.Name) })
+	}
+	for _, change := range changes {
 		if change.After == nil {
 			records = append(records, Record{RemoveTopic: &change.Before.ID})
 			continue
