@@ -89,7 +89,7 @@ func (a *aliases) walk(fields map[string]string, path, name string, v reflect.Va
 	}
 }
 
-var keyFields = []string{"Topic", "TopicID", "Partition", "Group", "ResourceName", "Name", "Key", "Feature", "MemberID", "NodeID", "ReplicaID", "ApiKey"}
+var keyFields = []string{"Topic", "TopicID", "Partition", "Group", "ResourceName", "Name", "Key", "Feature", "MemberID", "NodeID", "ReplicaID", "ApiKey", "User", "Mechanism", "TransactionalID"}
 
 func (a *aliases) keyOf(element reflect.Value) (key string) {
 	for _, name := range keyFields {

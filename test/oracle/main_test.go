@@ -48,6 +48,7 @@ func runSuite(m *testing.M) (err error) {
 	}
 	defer single.close()
 	defer triple.close()
+	defer guarded.close()
 	if m.Run() != 0 || !ranEverything() {
 		return nil
 	}
@@ -58,6 +59,7 @@ func runSuite(m *testing.M) (err error) {
 type pair struct {
 	nodes      int
 	properties map[string]string
+	hasLogins  bool // on a second listener, named LOGIN
 
 	once         sync.Once
 	err          error
@@ -99,6 +101,11 @@ func (p *pair) launch(program rig.Program) (*rig.Processes, error) {
 	cluster, err := rig.NewProcesses(program, dir, rig.Combined(p.nodes, properties))
 	if err != nil {
 		return nil, err
+	}
+	if p.hasLogins {
+		if _, err := cluster.AddListener(1, "LOGIN", "SASL_PLAINTEXT"); err != nil {
+			return cluster, err
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()

@@ -26,7 +26,7 @@ var toolClasses = map[string]string{
 	"leader-election": "LeaderElectionCommand", "log-dirs": "LogDirsCommand", "transactions": "TransactionsCommand",
 	"broker-api-versions": "BrokerApiVersionsCommand", "dump-log": "DumpLogSegments",
 	"producer-perf-test": "ProducerPerformance", "consumer-perf-test": "ConsumerPerformance",
-	"metadata-quorum": "MetadataQuorumCommand", "features": "FeatureCommand", "cluster": "ClusterTool",
+	"metadata-quorum": "MetadataQuorumCommand", "features": "FeatureCommand", "cluster": "ClusterTool", "acls": "AclCommand",
 }
 
 // toolbox runs a tool, and returns its standard output or why it failed.

@@ -29,6 +29,7 @@ func TestTools(t *testing.T) {
 		{"load", single, kmsg.ListTransactions, `^$`, loadTools},
 		{"deletion", single, kmsg.DeleteRecords, `^$`, deletionTools},
 		{"quotas", single, kmsg.AlterClientQuotas, `^$`, quotaTools},
+		{"security", guarded, kmsg.CreateACLs, `^$`, securityTools},
 		{"moves", triple, kmsg.AlterPartitionAssignments, `^$`, moveTools},
 		{"quorum", triple, kmsg.DescribeQuorum, `features .*describe|api-versions`, quorumTools},
 	} {
