@@ -69,7 +69,7 @@ func TestPasswordsAreChecked(t *testing.T) {
 	s.expectLog(`msg="login failed" listener=LOGIN host=127.0.0.1 mechanism=SCRAM-SHA-512 user=cy`)
 
 	for user, want := range map[[2]string]bool{{"ann", "ann-secret"}: true, {"cy", "cy-secret"}: true, {"cy", "ann-secret"}: false, {"", ""}: false, {"x", ""}: false} {
-		if _, ok := s.CheckPassword(user[0], user[1]); ok != want {
+		if ok := s.CheckPassword(user[0], user[1]); ok != want {
 			t.Errorf("CheckPassword%q is %t", user, ok)
 		}
 	}

@@ -36,6 +36,10 @@ type secured struct {
 
 func newSecured(t *testing.T, settings map[string]string) *secured {
 	t.Parallel()
+	return startSecured(t, settings)
+}
+
+func startSecured(t *testing.T, settings map[string]string) *secured {
 	s := &secured{t: t, disk: vfs.NewMem(), settings: map[string]string{
 		"listeners": "OPEN://127.0.0.1:0,LOGIN://127.0.0.1:0,CONTROLLER://127.0.0.1:0", "controller.listener.names": "CONTROLLER",
 		"listener.security.protocol.map": "OPEN:PLAINTEXT,LOGIN:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT", "log.dirs": "/data", "http.listener": "",

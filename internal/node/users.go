@@ -63,7 +63,7 @@ func (n *Node) keepUsers() {
 		return
 	}
 	for last := n.users.stored.Load(); ; {
-		changed, image := n.controller.Changed(), n.controller.Image()
+		isStopping, changed, image := n.ctx.Err() != nil, n.controller.Changed(), n.controller.Image()
 		if !image.SharesUsers(last) {
 			if err := StoreUsers(n.options.FS, n.config, slices.Collect(image.Users())); err != nil {
 				n.logger.Warn("cannot store the users for the next start", "cause", err)
@@ -71,10 +71,12 @@ func (n *Node) keepUsers() {
 				last = image
 			}
 		}
+		if isStopping {
+			return
+		}
 		select {
 		case <-changed:
 		case <-n.ctx.Done():
-			return
 		}
 	}
 }

@@ -3,19 +3,20 @@ package ecosystem
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
 // The tests of franz-go that may skip themselves, by a part of the reason that they give.
 var franzGoSkips = []string{
-	"KGO_TEST_SCRAM_SEEDS", // these two need a listener that authenticates
-	"KGO_TEST_OAUTH_SEEDS",
 	"broker still takes produce v2", // Kafka 4.4 advertises Produce from version 0 too
 }
 
@@ -26,10 +27,11 @@ const franzGoRace, franzGoRaceAttempts = "Test848RegexBrokerResolves", 20
 // franzGoRun is the result of one go test, by test. The name "" is the package.
 type franzGoRun struct{ outcomes, printed map[string]string }
 
-func runFranzGo(c cluster, selection ...string) franzGoRun {
+func runFranzGo(c loginCluster, selection ...string) franzGoRun {
 	c.t.Helper()
 	cmd := exec.Command("go", slices.Concat([]string{"test", "-json", "-count", "1", "-timeout", "8m"}, selection, []string{"github.com/twmb/franz-go/pkg/kgo"})...)
-	cmd.Env = append(os.Environ(), "KGO_SEEDS="+c.bootstrap(), "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+c.bootstrap(), "KGO_TEST_RF=3", "KGO_TEST_RECORDS=20000",
+		"KGO_TEST_SCRAM=user:secret", "KGO_TEST_SCRAM_SEEDS="+c.logins, "KGO_TEST_OAUTH_SEEDS="+c.logins)
 	cmd.Stderr = c.t.Output()
 	rig.DieWithParent(cmd)
 	events, _ := cmd.Output() // a failure shows in the outcomes
@@ -47,8 +49,30 @@ func runFranzGo(c cluster, selection ...string) franzGoRun {
 	return run
 }
 
+// loginCluster also has a listener with SCRAM and with the unsigned tokens that franz-go's tests send.
+type loginCluster struct {
+	cluster
+	logins string
+}
+
+func startWithLogins(t *testing.T) (c loginCluster) {
+	c.cluster = layOut(t, rig.Klamm(klammBinary), rig.Combined(3, map[string]string{
+		"sasl.enabled.mechanisms":            "SCRAM-SHA-256,OAUTHBEARER",
+		"sasl.server.callback.handler.class": "org.apache.kafka.common.security.oauthbearer.internals.unsecured.OAuthBearerUnsecuredValidatorCallbackHandler",
+	}))
+	for _, node := range c.Nodes {
+		var err error
+		c.logins, err = c.AddListener(node.ID, "LOGIN", "SASL_PLAINTEXT")
+		must(t, err)
+	}
+	c.start()
+	users, err := c.admin().AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{{User: "user", Password: "secret", Mechanism: kadm.ScramSha256, Iterations: 4096}})
+	must(t, errors.Join(err, users.Error()))
+	return c
+}
+
 func TestFranzGoPassesItsOwnTests(t *testing.T) {
-	klamm := startKlamm(t)
+	klamm := startWithLogins(t)
 	run := runFranzGo(klamm, "-skip", "Share")
 	outcomes, printed := run.outcomes, run.printed
 	for range franzGoRaceAttempts {
@@ -82,7 +106,7 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 	if outcomes[""] != "pass" {
 		t.Fatalf("the package did not pass:\n%s", lastLines(printed[""]))
 	}
-	for _, name := range []string{"TestGroupETL", "TestTxnEtl"} {
+	for _, name := range []string{"TestGroupETL", "TestTxnEtl", "TestSCRAMAuth", "TestOAuthAuth"} {
 		if outcomes[name] != "pass" {
 			t.Errorf("%s did not run", name)
 		}

@@ -55,6 +55,14 @@ func startKlamm(t *testing.T) cluster {
 
 func startCluster(t *testing.T, program rig.Program, specs []rig.NodeSpec) cluster {
 	t.Helper()
+	c := layOut(t, program, specs)
+	c.start()
+	return c
+}
+
+// layOut returns a cluster that is not yet started.
+func layOut(t *testing.T, program rig.Program, specs []rig.NodeSpec) cluster {
+	t.Helper()
 	processes, err := rig.NewProcesses(program, t.TempDir(), specs)
 	must(t, err)
 	t.Cleanup(func() {
@@ -65,9 +73,7 @@ func startCluster(t *testing.T, program rig.Program, specs []rig.NodeSpec) clust
 			}
 		}
 	})
-	c := cluster{processes, t}
-	c.start()
-	return c
+	return cluster{processes, t}
 }
 
 // start starts the nodes with these ids, or with none given all.

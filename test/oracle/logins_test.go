@@ -115,6 +115,6 @@ func securityTools(u *user) {
 	u.runUnordered(list)
 
 	u.run("configs --alter --user @u --add-config SCRAM-SHA-512=[iterations=8192,password=secret]")
-	u.await(&kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: u.prefix + "u"}}}, `Iterations=8192`)
+	u.runUntil(`8192`, "configs --describe --user @u")
 	u.run("configs --alter --user @u --delete-config SCRAM-SHA-512")
 }
