@@ -19,6 +19,8 @@ var templateFuncs = template.FuncMap{
 	"span":     formatSpan,
 	"time":     func(at time.Time) string { return at.UTC().Format("2006-01-02 15:04:05.000") },
 	"words":    words,
+	"seconds":  seconds,
+	"shorten":  shorten,
 	"plural":   plural,
 	"has":      slices.Contains[[]int32],
 	"topicURL": topicURL,

@@ -24,7 +24,7 @@ func start(t *testing.T, brokers int, more settings) (*rig.Faulty, *rig.Web) {
 var (
 	formPages = strings.Fields("/new-topic /topics/t/settings /topics/t/produce /group?name=g /group/reset?name=g&to=oldest /users /acls")
 	allPages  = append(strings.Fields(`/ /charts/throughput /charts/lag?name=g /brokers /brokers/1 /topics /topics/t /topics/t/messages
-		/topics/t/messages?from=live /topics/t/messages/0/0 /groups`), formPages...)
+		/topics/t/messages?from=live /topics/t/messages/0/0 /groups /links`), formPages...)
 )
 
 func TestOnlyMetricsAndHealthTakeAForeignHost(t *testing.T) {

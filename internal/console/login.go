@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -43,15 +42,6 @@ func (v *visit) User() string {
 		return ""
 	}
 	return v.caller.User()
-}
-
-func (v *visit) askForLogin() {
-	if v.r.Header.Get("HX-Request") != "" {
-		v.w.Header().Set("HX-Refresh", "true")
-		v.w.WriteHeader(http.StatusUnauthorized)
-		return
-	}
-	http.Redirect(v.w, v.r, "/login?next="+url.QueryEscape(v.Self()), http.StatusSeeOther)
 }
 
 // nextPage returns where a login leads, which is never another site.

@@ -46,7 +46,7 @@ func TestWithoutALoginNoPageIsShown(t *testing.T) {
 		if page := web.Get(path).Expect(http.StatusOK, "Log in"); page.URL.Path != "/login" {
 			t.Errorf("%s led to %s", path, page.URL)
 		}
-		web.Get(path, "HX-Request", "true").Expect(http.StatusUnauthorized, "^$")
+		web.Get(path, "HX-Request", "true").Expect(http.StatusNoContent, "^$")
 	}
 	web.Post("/new-topic", "do", "create", "name", "t").Expect(http.StatusOK, "Log in")
 	web.Get("/metrics").Expect(http.StatusOK, "klamm_replicas 0 ")
@@ -82,7 +82,7 @@ func TestAUserHasItsOwnRightsOnEveryBroker(t *testing.T) {
 	alice.Get("/").Expect(http.StatusOK, "for users who may describe the cluster")
 	alice.Get("/charts/throughput").Expect(http.StatusOK, "^{}$")
 	alice.Get("/groups").Expect(http.StatusOK, "There is no group")
-	for _, path := range strings.Fields("/topics/hidden /group?name=g /users /acls") {
+	for _, path := range strings.Fields("/topics/hidden /group?name=g /users /acls /links") {
 		alice.Get(path).Expect(http.StatusForbidden, "AUTHORIZATION_FAILED")
 	}
 	alice.Post("/topics/t/settings", "do", "delete", "confirm", "t").Expect(http.StatusForbidden, "")

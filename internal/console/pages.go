@@ -31,6 +31,8 @@ var pages = []page{
 	{"/groups", "groups", "groups", showGroups, nil},
 	{"/group", "group", "groups", showGroup, actions{"delete": deleteGroup}},
 	{"/group/reset", "reset", "groups", showReset, actions{"reset": resetOffsets}},
+	{"/links", "links", linksSection, showLinks, nil},
+	{"/link", "link", linksSection, showLink, nil},
 	{"/users", "users", "users", showUsers, actions{"set": setPassword, "delete": deleteUser}},
 	{"/acls", "acls", "acls", showACLs, actions{"add": addACL, "remove": removeACL}},
 }
@@ -53,13 +55,20 @@ var outcomes = map[string]string{
 	"acl-removed":   "The ACL has been removed.",
 }
 
+// linksSection is all that a standby shows. For the rest, its brokers would answer with the primary's view.
+const linksSection = "links"
+
 // section is an entry of the navigation. Its name is also that of its icon.
 type section struct{ Name, Title, Address string }
 
 // Sections returns the navigation.
 func (v *visit) Sections() []section {
+	links := section{linksSection, "Links", "/links"}
+	if v.site.isStandby() {
+		return []section{links}
+	}
 	return []section{
 		{"overview", "Overview", "/"}, {"brokers", "Brokers", "/brokers"}, {"topics", "Topics", "/topics"}, {"groups", "Groups", "/groups"},
-		{"users", "Users", "/users"}, {"acls", "ACLs", "/acls"},
+		links, {"users", "Users", "/users"}, {"acls", "ACLs", "/acls"},
 	}
 }

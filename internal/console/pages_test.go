@@ -140,7 +140,7 @@ func TestBadAddressesAndFormsNameTheirCause(t *testing.T) {
 	} {
 		web.Get(path).Expect(http.StatusBadRequest, text)
 	}
-	for _, path := range strings.Fields("/none /brokers/9 /topics/none /topics/%3Cb%3E /topics/t/messages/0/1 /topics/t/messages/3/0 /group?name=none /static/none") {
+	for _, path := range strings.Fields("/none /brokers/9 /topics/none /topics/%3Cb%3E /topics/t/messages/0/1 /topics/t/messages/3/0 /group?name=none /static/none /link?name=none") {
 		web.Get(path).Expect(http.StatusNotFound, "")
 	}
 	web.Get("/topics?page=99").Expect(http.StatusOK, "t In sync")

@@ -55,6 +55,16 @@ func (v *visit) fail(err error) {
 	v.render("failure", statusOf(err))
 }
 
+// sendTo shows another page in place of this one. A page that is refreshing a part of itself loads anew instead.
+func (v *visit) sendTo(address string) {
+	if v.r.Header.Get("HX-Request") == "" {
+		http.Redirect(v.w, v.r, address, http.StatusSeeOther)
+		return
+	}
+	v.w.Header().Set("HX-Refresh", "true")
+	v.w.WriteHeader(http.StatusNoContent)
+}
+
 func serveStatic(w http.ResponseWriter, r *http.Request) {
 	content, err := files.ReadFile("static/" + r.PathValue("file"))
 	if err != nil {

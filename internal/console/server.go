@@ -29,6 +29,8 @@ type Node interface {
 	Seeds() []string
 	// BrokerAddress returns where clients reach this node, or "" if it is no broker.
 	BrokerAddress() string
+	// Role returns the cluster's role in a standby pair.
+	Role() metadata.Role
 	// DialAs connects to a broker with a caller's rights.
 	DialAs(ctx context.Context, caller auth.Caller, address string) (net.Conn, error)
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,6 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/metadata"
 )
 
 const (
@@ -90,10 +92,16 @@ func (s *site) serve(v *visit, p page) (err error) {
 	if isKnown, err := s.identify(v); err != nil {
 		return err
 	} else if !isKnown {
-		v.askForLogin()
+		v.sendTo("/login?next=" + url.QueryEscape(v.Self()))
 		return nil
 	}
 	isChange := v.r.Method == http.MethodPost
+	if s.isStandby() && isChange {
+		return refusef(http.StatusConflict, "Nothing was changed, since this cluster is not the primary of its pair.")
+	} else if s.isStandby() && p.section != linksSection {
+		v.sendTo("/links")
+		return nil
+	}
 	if isChange && s.isReadOnly {
 		return refusef(http.StatusForbidden, "This console is read-only.")
 	}
@@ -147,6 +155,8 @@ func (s *site) checkNode() error {
 	}
 	return nil
 }
+
+func (s *site) isStandby() bool { return s.Node.Role() != metadata.Primary }
 
 // connect returns a client for one request. It holds nothing that could be out of date, or another user's.
 func (s *site) connect(ctx context.Context, caller auth.Caller) (*client.Client, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/klamm-io/klamm/internal/console"
+	"github.com/klamm-io/klamm/internal/metadata"
 )
 
 // bindHTTP does without a port that nobody chose, since several nodes often share a machine.
@@ -121,6 +122,9 @@ func (n *Node) NotReady() error {
 	}
 	return nil
 }
+
+// Role returns the cluster's role in a standby pair, which outside one is Primary.
+func (n *Node) Role() metadata.Role { return n.image().Role() }
 
 // Seeds returns this broker's inter-broker address or, on a node that is only a controller, those of the live brokers.
 func (n *Node) Seeds() (addresses []string) {
