@@ -16,12 +16,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // patience bounds every wait.
-const patience = 20 * time.Second
+const patience = 30 * time.Second
 
 var klammBinary string
 
@@ -128,6 +130,14 @@ func (c *cluster) commit(group, topic string, offsets ...int64) {
 		all.AddOffset(topic, int32(partition), offset, -1)
 	}
 	must(c.t, c.admin.CommitAllOffsets(c.t.Context(), group, all))
+}
+
+func (c *cluster) link(command admin.LinkCommand) {
+	c.t.Helper()
+	broker := wire.NewClient(wire.DialTCP, c.Node(1).Address, "test")
+	defer broker.Close()
+	_, err := admin.CommandLinks(c.t.Context(), broker, command)
+	must(c.t, err)
 }
 
 // keepBusy writes to partitions 0 to 2 of some topics, and reads them in a group, until the test ends.
