@@ -3,11 +3,9 @@ package link_test
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,9 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/rig"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -27,22 +23,6 @@ type site struct {
 	*rig.Faulty
 	t      *testing.T
 	idBase int
-	log    *watchedLog
-}
-
-// watchedLog is a test whose nodes' log can be acted on, before the node that writes a line goes on.
-type watchedLog struct {
-	*testing.T
-	onLine atomic.Pointer[func(string)]
-}
-
-func (w *watchedLog) Output() io.Writer { return w }
-
-func (w *watchedLog) Write(line []byte) (int, error) {
-	if act := w.onLine.Load(); act != nil {
-		(*act)(string(line))
-	}
-	return w.T.Output().Write(line)
 }
 
 func newSite(t *testing.T, idBase, brokers int, pairs ...string) *site {
@@ -54,41 +34,12 @@ func newSite(t *testing.T, idBase, brokers int, pairs ...string) *site {
 		key, value, _ := strings.Cut(pair, "=")
 		settings[key] = value
 	}
-	log := &watchedLog{T: t}
-	return &site{rig.NewFaultyFrom(log, idBase, brokers, func(int) map[string]string { return maps.Clone(settings) }), t, idBase, log}
-}
-
-// anyID returns the last node that runs, which is not the coordinator if there is another.
-func (s *site) anyID() int {
-	for _, id := range slices.Backward(s.IDs()) {
-		if s.Node(id) != nil {
-			return id
-		}
-	}
-	s.t.Fatal("no node runs")
-	return 0
-}
-
-func (s *site) image() *metadata.Image { return s.Node(s.anyID()).Replicas().Image() }
-
-func (s *site) try(command admin.LinkCommand) (*admin.LinkReport, error) {
-	broker := wire.NewClient(wire.DialTCP, s.Address(s.anyID()), "test")
-	defer broker.Close()
-	return admin.CommandLinks(rig.Context(s.t), broker, command)
-}
-
-func (s *site) do(command admin.LinkCommand) *admin.LinkReport {
-	s.t.Helper()
-	report, err := s.try(command)
-	if err != nil {
-		s.t.Fatalf("%s: %v", command.Verb, err)
-	}
-	return report
+	return &site{rig.NewFaultyFrom(t, idBase, brokers, func(int) map[string]string { return maps.Clone(settings) }), t, idBase}
 }
 
 func (s *site) refuses(command admin.LinkCommand, want string) {
 	s.t.Helper()
-	if _, err := s.try(command); err == nil || !strings.Contains(err.Error(), want) {
+	if _, err := s.TryLink(command); err == nil || !strings.Contains(err.Error(), want) {
 		s.t.Fatalf("%s: got %v, want an error with %q", command.Verb, err, want)
 	}
 }
@@ -102,7 +53,7 @@ func creating(from *site) admin.LinkCommand {
 	return admin.LinkCommand{Verb: admin.LinkCreate, Name: "l", Source: new(strings.Join(from.Addresses(), ","))}
 }
 
-func (s *site) status() admin.Link { s.t.Helper(); return s.do(verb(admin.LinkStatus)).Links[0] }
+func (s *site) status() admin.Link { s.t.Helper(); return s.Link(verb(admin.LinkStatus)).Links[0] }
 
 // awaitStatus waits until the link's status, printed, holds want.
 func (s *site) awaitStatus(want string) {
@@ -128,7 +79,7 @@ func (s *site) create(name string, partitions int32, pairs ...string) {
 		key, value, _ := strings.Cut(pair, "=")
 		config[key] = value
 	}
-	s.Conn(s.anyID()).Create(rig.Topic{Name: name, Partitions: partitions, Config: config})
+	s.Conn(s.LastRunning()).Create(rig.Topic{Name: name, Partitions: partitions, Config: config})
 }
 
 func must[T any](value T, err error) func(*testing.T) T {
@@ -164,7 +115,7 @@ func (s *site) write(topic string, values ...string) {
 
 // replicas returns the bytes that each running replica of a partition has committed all of.
 func (s *site) replicas(topic string, partition int) (all [][]byte, err error) {
-	t := s.image().Topic(topic)
+	t := s.Image().Topic(topic)
 	if t == nil || t.Partition(int32(partition)) == nil {
 		return nil, fmt.Errorf("%s-%d does not exist", topic, partition)
 	}
@@ -207,7 +158,7 @@ func (s *site) awaitValues(topic string, want ...string) {
 func awaitSame(a *site, topicA string, b *site, topicB string) {
 	a.t.Helper()
 	rig.Eventually(a.t, func() error {
-		for partition := range int(a.image().Topic(topicA).NumPartitions()) {
+		for partition := range int(a.Image().Topic(topicA).NumPartitions()) {
 			there, errA := a.replicas(topicA, partition)
 			here, errB := b.replicas(topicB, partition)
 			if errA != nil || errB != nil {

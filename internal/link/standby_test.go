@@ -30,24 +30,14 @@ func paired(t *testing.T, brokers int, pairs ...string) (primary, standby *site)
 	primary, standby = newSite(t, 0, brokers, pairs...), newSite(t, 10, brokers, pairs...)
 	command := creating(primary)
 	command.Standby = true
-	standby.do(command)
+	standby.Link(command)
 	return primary, standby
-}
-
-func (s *site) awaitRole(want metadata.Role) {
-	s.t.Helper()
-	rig.Eventually(s.t, func() error {
-		if got := s.image().Role(); got != want {
-			return fmt.Errorf("the cluster is %s, not %s", got, want)
-		}
-		return nil
-	})
 }
 
 // awaitCopied waits until a standby has all that its primary has.
 func (s *site) awaitCopied() {
 	s.t.Helper()
-	s.do(admin.LinkCommand{Verb: admin.LinkSwitchover, Name: "l", DryRun: true})
+	s.Link(admin.LinkCommand{Verb: admin.LinkSwitchover, Name: "l", DryRun: true})
 }
 
 func TestAStandbyHidesBehindItsPrimaryAndHasAllThatItHas(t *testing.T) {
@@ -64,13 +54,13 @@ func TestAStandbyHidesBehindItsPrimaryAndHasAllThatItHas(t *testing.T) {
 	a.awaitValues("t", "through the standby's address")
 	awaitSame(a, "t", b, "t")
 	awaitSame(a, protocol.OffsetsTopic, b, protocol.OffsetsTopic)
-	own, other := b.image(), a.image()
+	own, other := b.Image(), a.Image()
 	if own.Topic("t").ID != other.Topic("t").ID || own.Topic("t").Config["retention.ms"] != "123456" || own.PublicClusterID() != other.PublicClusterID() ||
 		!own.User("u").Exists() || own.NumACLs() != 1 || own.ClusterConfig()["log.retention.ms"] != "999999" {
 		t.Errorf("the standby has %+v and %+v", own.Topic("t"), own.Shared())
 	}
 	must(viaStandby.DeleteACLs(ctx, acl))(t)
-	if b.awaitCopied(); b.image().NumACLs() != 0 {
+	if b.awaitCopied(); b.Image().NumACLs() != 0 {
 		t.Error("a deleted ACL stays")
 	}
 
@@ -85,7 +75,7 @@ func TestAStandbyHidesBehindItsPrimaryAndHasAllThatItHas(t *testing.T) {
 	rig.ExpectCode(t, conn.Fetch(rig.FetchRequest("t", 0)).ErrorCode, kerr.NotLeaderForPartition)
 	rig.ExpectCode(t, rig.Ask[*kmsg.HeartbeatResponse](conn, &kmsg.HeartbeatRequest{Group: "g"}).ErrorCode, kerr.NotCoordinator)
 	rig.ExpectCode(t, rig.Ask[*kmsg.CreateTopicsResponse](conn, rig.Topic{Name: "direct"}.CreateRequest()).Topics[0].ErrorCode, nil)
-	if a.image().Topic("direct") == nil {
+	if a.Image().Topic("direct") == nil {
 		t.Error("a change that was sent to the standby has not reached the primary")
 	}
 	controller := rig.Dial(t, b.Node(1).ControllerAddress())
@@ -208,51 +198,15 @@ func TestASwitchoverUnderLoadLosesAndRepeatsNothingWhicheverStepANodeDiesAt(t *t
 	primary.create("out", 2)
 	// The clients know only the first primary.
 	load, work := rig.StartLoad(t, primary.Addresses(), "in", 2), startPipeline(t, primary.Addresses(), 2)
-	type kill struct {
-		role              metadata.Role
-		atPrimary, ofSame bool
-	}
-	kills := []*kill{nil, nil}
-	for _, k := range []kill{{role: metadata.TakingOver}, {role: metadata.Yielding, atPrimary: true}, {role: metadata.Demoting}, {role: metadata.Standby, atPrimary: true}, {role: metadata.Primary}} {
-		if kills = append(kills, &kill{k.role, k.atPrimary, true}); !testing.Short() {
-			kills = append(kills, &k)
-		}
-	}
-	for _, k := range kills {
+	progress := func() {
 		load.AwaitProgress()
 		work.awaitProgress()
-		awaitSettled(primary, standby)
-		var killing sync.WaitGroup
-		victim := standby
-		if k != nil {
-			logged := standby
-			if k.atPrimary {
-				logged = primary
-			}
-			if k.atPrimary == k.ofSame {
-				victim = primary
-			}
-			var once sync.Once
-			logged.log.onLine.Store(new(func(line string) {
-				if strings.Contains(line, "role has changed") && strings.Contains(strings.ReplaceAll(line, `"`, ""), "role="+k.role.String()) {
-					once.Do(func() {
-						killing.Go(func() { victim.Kill(1) }) // its coordinator
-						time.Sleep(20 * time.Millisecond)     // the step's reply is held back meanwhile
-					})
-				}
-			}))
-		}
-		t.Log(standby.do(verb(admin.LinkSwitchover)).Notes)
-		primary.log.onLine.Store(nil)
-		standby.log.onLine.Store(nil)
-		primary, standby = standby, primary
-		standby.awaitRole(metadata.Standby)
-		if killing.Wait(); k != nil {
-			load.AwaitProgress()
-			victim.Restart(1)
-		}
 	}
-	load.AwaitProgress()
+	progress()
+	for _, crash := range slices.Concat([]*rig.Crash{nil, nil}, rig.Crashes(false), rig.Crashes(true)) {
+		rig.SwitchOver("l", primary.Faulty, standby.Faulty, crash, progress)
+		primary, standby = standby, primary
+	}
 	load.Verify()
 	work.verify(2)
 	for _, topic := range []string{"in", "out", protocol.TransactionTopic} {
@@ -265,18 +219,18 @@ func TestAPrimaryTakesWritesAgainWhenItsStandbyGivesUp(t *testing.T) {
 	a.create("t", 1)
 	load := rig.StartLoad(t, a.Addresses(), "t", 1)
 	load.AwaitProgress()
-	a.log.onLine.Store(new(func(line string) {
+	a.OnLog(func(line string) {
 		if strings.Contains(line, "role=yielding") {
 			cut(a, b)
 		}
-	}))
+	})
 	b.refuses(verb(admin.LinkSwitchover), "the switchover was given up")
-	a.awaitRole(metadata.Primary)
+	a.AwaitRole(metadata.Primary)
 	load.AwaitProgress()
-	a.log.onLine.Store(nil)
+	a.OnLog(nil)
 	a.Heal()
 	b.Heal()
-	b.do(verb(admin.LinkSwitchover))
+	b.Link(verb(admin.LinkSwitchover))
 	load.AwaitProgress()
 	load.Verify()
 }
@@ -295,7 +249,7 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 	send(t, done, "t", "committed")
 	must(0, done.EndTransaction(rig.Context(t), kgo.TryCommit))(t)
 	rig.Eventually(t, func() error {
-		if stable, _ := a.Conn(int(a.image().Topic("t").Partition(0).Leader)).StableOffset("t", 0); stable != 4 {
+		if stable, _ := a.Conn(int(a.Image().Topic("t").Partition(0).Leader)).StableOffset("t", 0); stable != 4 {
 			return errors.New("the marker is not written")
 		}
 		return nil
@@ -313,9 +267,9 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 		a.Kill(id)
 	}
 
-	preview := b.do(admin.LinkCommand{Verb: admin.LinkFailover, Name: "l", DryRun: true})
-	b.awaitRole(metadata.Standby)
-	for _, report := range []*admin.LinkReport{preview, b.do(verb(admin.LinkFailover))} {
+	preview := b.Link(admin.LinkCommand{Verb: admin.LinkFailover, Name: "l", DryRun: true})
+	b.AwaitRole(metadata.Standby)
+	for _, report := range []*admin.LinkReport{preview, b.Link(verb(admin.LinkFailover))} {
 		if !slices.Contains(report.Ends, admin.OffsetRange{Topic: "t", End: 5}) || !slices.Contains(report.Torn, "open") {
 			t.Errorf("the report is %+v", report)
 		}
@@ -333,7 +287,7 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 	for _, id := range a.IDs() {
 		rig.ExpectCode(t, a.Conn(id).Produce(rig.ProduceRequest("t", 0, 1, nil)).ErrorCode, kerr.NotLeaderForPartition)
 	}
-	a.awaitRole(metadata.Superseded)
+	a.AwaitRole(metadata.Superseded)
 	if err := open.EndTransaction(rig.Context(t), kgo.TryCommit); err == nil {
 		t.Error("a transaction that was aborted at the failover commits")
 	}
@@ -341,7 +295,7 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 
 	a.Kill(1)
 	rig.Eventually(t, func() error {
-		if !a.image().Broker(1).Fenced {
+		if !a.Image().Broker(1).Fenced {
 			return errors.New("broker 1 is not fenced")
 		}
 		return nil
@@ -349,10 +303,10 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 	a.refuses(verb(admin.LinkFailback), "Start broker 1")
 	a.Restart(1)
 	want := []admin.OffsetRange{{Topic: "t", Start: 5, End: 6}, {Topic: "table", Start: 1, End: 2}}
-	if got := a.do(admin.LinkCommand{Verb: admin.LinkFailback, Name: "l", DryRun: true}).Tails; !slices.Equal(got, want) {
+	if got := a.Link(admin.LinkCommand{Verb: admin.LinkFailback, Name: "l", DryRun: true}).Tails; !slices.Equal(got, want) {
 		t.Errorf("the tails are %v", got)
 	}
-	a.do(verb(admin.LinkFailback))
+	a.Link(verb(admin.LinkFailback))
 	awaitSame(b, "t", a, "t")
 	a.awaitValues("table", "k=old")
 	salvage := a.status().Salvage
@@ -367,7 +321,7 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 	a.copySalvage(salvage[1], "t")
 	read(t, committed, "unmirrored")
 
-	a.do(verb(admin.LinkSwitchover))
+	a.Link(verb(admin.LinkSwitchover))
 	b.write("t", "back")
 	read(t, committed, "back")
 	a.awaitOffset("ahead", "t", 5)
@@ -376,10 +330,10 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 func (s *site) copySalvage(from admin.SalvageTopic, to string) {
 	s.t.Helper()
 	var properties client.Properties
-	properties.Set("bootstrap.servers", s.Address(s.anyID()), "the test")
+	properties.Set("bootstrap.servers", s.Address(s.LastRunning()), "the test")
 	primary := must(client.Connect(rig.Context(s.t), client.Admin, properties, func(string) {}))(s.t)
 	defer primary.Close()
-	broker := wire.NewClient(wire.DialTCP, s.Address(s.anyID()), "test")
+	broker := wire.NewClient(wire.DialTCP, s.Address(s.LastRunning()), "test")
 	defer broker.Close()
 	must(admin.CopySalvage(rig.Context(s.t), broker, "l", from, primary, to))(s.t)
 }
@@ -390,21 +344,21 @@ func TestAPrimaryThatWasCutOffStepsDownWhenItHears(t *testing.T) {
 	a.write("t", "shared")
 	b.awaitCopied()
 	cut(a, b)
-	b.do(verb(admin.LinkFailover))
+	b.Link(verb(admin.LinkFailover))
 	a.write("t", "at the second writer")
 	b.write("t", "at the new primary")
 	a.Heal()
 	b.Heal()
-	a.awaitRole(metadata.Superseded)
+	a.AwaitRole(metadata.Superseded)
 	a.write("t", "redirected")
-	a.do(verb(admin.LinkFailback))
+	a.Link(verb(admin.LinkFailback))
 	a.awaitValues("t", "shared", "at the new primary", "redirected")
 	a.awaitValues(a.status().Salvage[0].Topic, "at the second writer")
 
-	b.do(verb(admin.LinkDelete))
+	b.Link(verb(admin.LinkDelete))
 	a.awaitStatus("deleted at its other end")
-	a.do(verb(admin.LinkFailover))
-	a.do(verb(admin.LinkDelete))
+	a.Link(verb(admin.LinkFailover))
+	a.Link(verb(admin.LinkDelete))
 	a.write("t", "on its own")
 	b.awaitValues("t", "shared", "at the new primary", "redirected")
 }
@@ -438,7 +392,7 @@ func TestATopicThatIsDeletedByMistakeCanBeBroughtBack(t *testing.T) {
 	}
 	b.copySalvage(kept, "restored")
 	a.awaitValues("restored", "precious")
-	b.do(admin.LinkCommand{Verb: admin.LinkDeleteSalvage, Name: "l", Topic: kept.Topic})
+	b.Link(admin.LinkCommand{Verb: admin.LinkDeleteSalvage, Name: "l", Topic: kept.Topic})
 	if left := b.status().Salvage; left != nil {
 		t.Errorf("%+v is left", left)
 	}
@@ -450,10 +404,10 @@ func TestAStandbyTakesOverItsPrimarysTopicLinks(t *testing.T) {
 	spoke.create("t", 1)
 	command := creating(spoke)
 	command.Name = "spoke"
-	a.do(command)
+	a.Link(command)
 	spoke.write("t", "before")
 	b.awaitValues("t", "before")
-	b.do(verb(admin.LinkSwitchover))
+	b.Link(verb(admin.LinkSwitchover))
 	spoke.write("t", "after")
 	a.awaitValues("t", "before", "after")
 	if err := b.client().ProduceSync(rig.Context(t), &kgo.Record{Topic: "t"}).FirstErr(); !errors.Is(err, kerr.PolicyViolation) {

@@ -21,7 +21,7 @@ import (
 func linked(t *testing.T, brokers int, pairs ...string) (source, copy *site) {
 	t.Parallel()
 	source, copy = newSite(t, 0, brokers, pairs...), newSite(t, 0, brokers, pairs...)
-	copy.do(creating(source))
+	copy.Link(creating(source))
 	return source, copy
 }
 
@@ -31,7 +31,7 @@ func TestAMirrorHasItsSourcesBytesSettingsAndPartitions(t *testing.T) {
 	a, b := newSite(t, 0, 1, "log.retention.hours=1000"), newSite(t, 0, 3, "message.max.bytes=1000", "log.cleanup.policy=compact")
 	command := creating(a)
 	command.Topics, command.Prefix = new("t|kept"), "a."
-	b.do(command)
+	b.Link(command)
 	a.create("other", 1)
 	a.create("kept", 1, "cleanup.policy=compact", "min.insync.replicas=1")
 	a.create("t", 2)
@@ -40,11 +40,11 @@ func TestAMirrorHasItsSourcesBytesSettingsAndPartitions(t *testing.T) {
 	}
 	a.write("kept", "k=v")
 	b.awaitValues("a.kept", "k=v")
-	if got := b.image().Topic("a.kept").Config; got["cleanup.policy"] != "compact" || got["retention.ms"] != "3600000000" || got["min.insync.replicas"] != "" {
+	if got := b.Image().Topic("a.kept").Config; got["cleanup.policy"] != "compact" || got["retention.ms"] != "3600000000" || got["min.insync.replicas"] != "" {
 		t.Errorf("the mirror has the settings %v", got)
 	}
 	awaitSame(a, "t", b, "a.t")
-	if got := b.image().Topic("a.t").Config["cleanup.policy"]; got != "delete" {
+	if got := b.Image().Topic("a.t").Config["cleanup.policy"]; got != "delete" {
 		t.Errorf("a mirror of a topic that is not compacted has cleanup.policy=%s", got)
 	}
 	read(t, b.client(kgo.ConsumeTopics("a.kept")), "k=v")
@@ -55,12 +55,12 @@ func TestAMirrorHasItsSourcesBytesSettingsAndPartitions(t *testing.T) {
 	a.Conn(1).Write("t", 2, "in a new partition")
 	awaitSame(a, "t", b, "a.t")
 	rig.Eventually(t, func() error {
-		if got := b.image().Topic("a.t").Config["max.message.bytes"]; got != "500" {
+		if got := b.Image().Topic("a.t").Config["max.message.bytes"]; got != "500" {
 			return fmt.Errorf("max.message.bytes is %q", got)
 		}
 		return nil
 	})
-	if b.image().Topic("a.other") != nil {
+	if b.Image().Topic("a.other") != nil {
 		t.Error("a topic that does not match is mirrored")
 	}
 
@@ -82,7 +82,7 @@ func TestAMirrorHasItsSourcesBytesSettingsAndPartitions(t *testing.T) {
 
 	must(here.DeleteTopics(ctx, "a.t"))(t) // copied afresh, its large batches are now over both clusters' limits
 	awaitSame(a, "t", b, "a.t")
-	for _, v := range b.do(verb(admin.LinkVerify)).Verified {
+	for _, v := range b.Link(verb(admin.LinkVerify)).Verified {
 		if v.Mismatch != "" || v.LagRecords != 0 {
 			t.Errorf("verified %+v", v)
 		}
@@ -107,7 +107,7 @@ func TestPromotionWaitsForAQuietSourceAndThenTakesWrites(t *testing.T) {
 
 	command := verb(admin.LinkPromote)
 	command.Topics = new("t")
-	end := b.do(command).Ends[0].End
+	end := b.Link(command).Ends[0].End
 	awaitSame(a, "t", b, "t")
 	// A new cluster's first producer would have the id of the source's first, if each counted from zero.
 	record := &kgo.Record{Topic: "t", Value: []byte("here")}
@@ -116,7 +116,7 @@ func TestPromotionWaitsForAQuietSourceAndThenTakesWrites(t *testing.T) {
 	}
 	a.write("t", "too late")
 
-	if report := b.do(forced(admin.LinkDelete)); len(report.Torn) != 1 {
+	if report := b.Link(forced(admin.LinkDelete)); len(report.Torn) != 1 {
 		t.Errorf("the open transactions are %q", report.Torn)
 	}
 	if got := rig.ReadCommitted(t, b.Addresses(), "open", 1)[0]; len(got) != 0 {
@@ -148,17 +148,17 @@ func TestStartOffsetsFollow(t *testing.T) {
 				if b.Node(id) == nil {
 					continue
 				}
-				if p, err := b.Node(id).Replicas().Find(b.image().Topic("t"), 0); err != nil || p.Log().StartOffset() != want {
+				if p, err := b.Node(id).Replicas().Find(b.Image().Topic("t"), 0); err != nil || p.Log().StartOffset() != want {
 					return fmt.Errorf("the replica on %d does not start at %d: %w", id, want, err)
 				}
 			}
 			return nil
 		})
 	}
-	leaderOf := func(s *site) int { return int(s.image().Topic("t").Partition(0).Leader) }
+	leaderOf := func(s *site) int { return int(s.Image().Topic("t").Partition(0).Leader) }
 	a.Conn(leaderOf(a)).Write("t", 0, "0", "1", "2", "3")
 	deleteBelow(1) // in the middle of a batch, and before the link is made
-	b.do(creating(a))
+	b.Link(creating(a))
 	awaitStart(1)
 	deleteBelow(2)
 	awaitStart(2)
@@ -198,7 +198,7 @@ func TestAMirrorHaltsAndKeepsItsCopyUntilTheLossIsAccepted(t *testing.T) {
 			a.write("t", "new")
 		}, "deleted offsets 2 to 3 before they were copied", []string{"new"}},
 		"truncated": {func(a *site) {
-			p := must(a.Node(1).Replicas().Find(a.image().Topic("t"), 0))(a.t)
+			p := must(a.Node(1).Replicas().Find(a.Image().Topic("t"), 0))(a.t)
 			must(0, p.Log().Truncate(1))(a.t) // as a power cut would
 			a.Kill(1)
 			a.Restart(1)
@@ -211,29 +211,29 @@ func TestAMirrorHaltsAndKeepsItsCopyUntilTheLossIsAccepted(t *testing.T) {
 			a.create("t", 1, "retention.ms=-1")
 			a.create("other", 1)
 			a.write("t", "one", "two")
-			b.do(creating(a))
+			b.Link(creating(a))
 			b.awaitValues("t", "one", "two")
-			b.do(verb(admin.LinkPause))
+			b.Link(verb(admin.LinkPause))
 			c.damage(a)
-			b.do(verb(admin.LinkResume))
+			b.Link(verb(admin.LinkResume))
 			b.awaitStatus(c.reason)
 			b.refuses(verb(admin.LinkPromote), c.reason)
 			a.write("other", "goes on")
 			b.awaitValues("other", "goes on")
-			if v := b.do(verb(admin.LinkVerify)).Verified; name != "passed" && v[1].Mismatch == "" || v[0].Mismatch != "" {
+			if v := b.Link(verb(admin.LinkVerify)).Verified; name != "passed" && v[1].Mismatch == "" || v[0].Mismatch != "" {
 				t.Errorf("verified %+v", v)
 			}
 
-			b.Kill(int(b.image().Topic("t").Partition(0).Leader)) // the next leader halts too
+			b.Kill(int(b.Image().Topic("t").Partition(0).Leader)) // the next leader halts too
 			rig.Eventually(t, func() error {
-				if p := b.image().Topic("t").Partition(0); p.Leader == metadata.NoLeader || b.Node(int(p.Leader)) == nil {
+				if p := b.Image().Topic("t").Partition(0); p.Leader == metadata.NoLeader || b.Node(int(p.Leader)) == nil {
 					return errors.New("no new leader")
 				}
 				return nil
 			})
 			b.awaitStatus(c.reason)
 			b.awaitValues("t", "one", "two")
-			b.do(accept)
+			b.Link(accept)
 			b.Restart(slices.DeleteFunc(b.IDs(), func(id int) bool { return b.Node(id) != nil })...)
 			b.awaitValues("t", c.after...)
 			b.awaitStatus("State:running")
@@ -268,7 +268,7 @@ func TestGroupsResumeAtTheirOwnOffsets(t *testing.T) {
 	b.awaitStatus("State:running")
 
 	// A group that moves after its topic still resumes at its record, and then the source has no more say.
-	b.do(verb(admin.LinkPromote))
+	b.Link(verb(admin.LinkPromote))
 	a.commit("zero", "t", 3)
 	b.awaitOffset("zero", "t", 3)
 	b.commit("zero", "t", 4)
@@ -285,7 +285,7 @@ func TestActiveActiveNeitherLoopsNorLosesAGroupsPlace(t *testing.T) {
 	link := func(to, from *site, name, prefix string) {
 		command := creating(from)
 		command.Name, command.Prefix = name, prefix
-		to.do(command)
+		to.Link(command)
 	}
 	a.create("orders", 1)
 	b.create("orders", 1)
@@ -318,7 +318,7 @@ func TestActiveActiveNeitherLoopsNorLosesAGroupsPlace(t *testing.T) {
 	a.awaitOffset("g", "orders", 3)
 	for s, want := range map[*site]int{a: 3, b: 3, c: 3} {
 		var names []string
-		for topic := range s.image().Topics() {
+		for topic := range s.Image().Topics() {
 			if !strings.HasPrefix(topic.Name, "__") && topic.Name != "B.from_c_last" && topic.Name != "A.last" {
 				names = append(names, topic.Name)
 			}
@@ -362,7 +362,8 @@ func TestLogsEndIdenticalThroughKillsCutsAndMoves(t *testing.T) {
 		cut(a, b)
 		load.AwaitProgress()
 		b.Heal()
-		awaitSettled(a, b)
+		a.AwaitInSync()
+		b.AwaitInSync()
 		_, _ = a.admin().ElectLeaders(rig.Context(t), kadm.ElectPreferredReplica, nil) // some need none
 		awaitCopying()
 	}
@@ -370,28 +371,12 @@ func TestLogsEndIdenticalThroughKillsCutsAndMoves(t *testing.T) {
 	awaitSame(a, "t", b, "t")
 }
 
-// awaitSettled waits until every replica is in sync, so that any node may be killed.
-func awaitSettled(sites ...*site) {
-	for _, s := range sites {
-		rig.Eventually(s.t, func() error {
-			for topic := range s.image().Topics() {
-				for i, p := range topic.Partitions() {
-					if len(p.ISR) != len(p.Replicas) {
-						return fmt.Errorf("%s-%d has the ISR %v", topic.Name, i, p.ISR)
-					}
-				}
-			}
-			return nil
-		})
-	}
-}
-
 // Scenario 12.
 func TestAConsumerMovesFromHighLeaderEpochsWithoutAReset(t *testing.T) {
 	t.Parallel()
 	a, b := newSite(t, 0, 1), newSite(t, 0, 1)
 	a.create("t", 1)
-	b.do(creating(a))
+	b.Link(creating(a))
 	for _, value := range []string{"0", "1", "2"} {
 		a.Kill(1)
 		a.Restart(1)
@@ -404,16 +389,16 @@ func TestAConsumerMovesFromHighLeaderEpochsWithoutAReset(t *testing.T) {
 	b.awaitValues("t", "0", "1", "2")
 	b.awaitOffset("g", "t", 2)
 	committed, _ := must(b.admin().FetchOffsets(rig.Context(t), "g"))(t).Lookup("t", 0)
-	source := a.image().Topic("t").Partition(0).LeaderEpoch
-	if own := b.image().Topic("t").Partition(0).LeaderEpoch; committed.LeaderEpoch < 2 || own < source {
+	source := a.Image().Topic("t").Partition(0).LeaderEpoch
+	if own := b.Image().Topic("t").Partition(0).LeaderEpoch; committed.LeaderEpoch < 2 || own < source {
 		t.Fatalf("the commit has epoch %d, the mirror %d and its source %d", committed.LeaderEpoch, own, source)
 	}
 	moved := b.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.ConsumeResetOffset(kgo.NewOffset().AtCommitted()))
 	read(t, moved, "2")
-	b.do(verb(admin.LinkPromote))
+	b.Link(verb(admin.LinkPromote))
 	b.write("t", "3")
 	read(t, moved, "3")
-	if own := b.image().Topic("t").Partition(0).LeaderEpoch; own < source+65536 {
+	if own := b.Image().Topic("t").Partition(0).LeaderEpoch; own < source+65536 {
 		t.Errorf("promotion has left the epoch at %d", own)
 	}
 }
@@ -425,7 +410,7 @@ func TestUncompressedBatchesCrossCompressedAndWithinTheBandwidth(t *testing.T) {
 	a.create("noise", 1)
 	command := creating(a)
 	command.BytesPerSecond = new(int64(4 << 10))
-	b.do(command)
+	b.Link(command)
 	// As they are, these would take eight minutes.
 	for range 4 {
 		a.Conn(1).Write("text", 0, strings.Repeat("text ", 100_000))
@@ -446,7 +431,7 @@ func TestUncompressedBatchesCrossCompressedAndWithinTheBandwidth(t *testing.T) {
 		}
 		return nil
 	})
-	b.do(admin.LinkCommand{Verb: admin.LinkAlter, Name: "l", BytesPerSecond: new(int64(0))})
+	b.Link(admin.LinkCommand{Verb: admin.LinkAlter, Name: "l", BytesPerSecond: new(int64(0))})
 	awaitSame(a, "text", b, "text")
 }
 
@@ -455,18 +440,18 @@ func TestACompactedSourceIsCopiedWithItsGapsAndALongOutageIsToldOf(t *testing.T)
 	a.create("t", 1, "cleanup.policy=compact", "delete.retention.ms=1", "min.cleanable.dirty.ratio=0", "max.compaction.lag.ms=20")
 	a.write("t", "gone=1")
 	b.awaitValues("t", "gone=1")
-	b.do(verb(admin.LinkPause))
+	b.Link(verb(admin.LinkPause))
 	must(0, a.client().ProduceSync(rig.Context(t), &kgo.Record{Topic: "t", Key: []byte("gone")}).FirstErr())(t)
 	a.write("t", "k=1", "k=2")
 	a.awaitValues("t", "k=2")
 	b.awaitStatus("LagRecords:3")
-	b.do(verb(admin.LinkResume))
+	b.Link(verb(admin.LinkResume))
 	b.awaitStatus("may have missed tombstones")
 	b.awaitValues("t", "gone=1", "k=2")
 
 	must(b.admin().DeleteTopics(rig.Context(t), "t"))(t)
 	b.awaitValues("t", "k=2")
-	if v := b.do(verb(admin.LinkVerify)).Verified[0]; v.Mismatch != "" || v.End != 4 {
+	if v := b.Link(verb(admin.LinkVerify)).Verified[0]; v.Mismatch != "" || v.End != 4 {
 		t.Errorf("verified %+v", v)
 	}
 }
@@ -482,7 +467,7 @@ func TestARetryAfterPromotionGetsItsFirstOffset(t *testing.T) {
 		return answer.BaseOffset
 	}
 	first := produce(a)
-	b.do(verb(admin.LinkPromote))
+	b.Link(verb(admin.LinkPromote))
 	if again := produce(b); again != first {
 		t.Errorf("the retry got offset %d, not %d", again, first)
 	}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/klamm-io/klamm/internal/node"
@@ -17,7 +18,8 @@ import (
 // be cut off from their leaders.
 type Faulty struct {
 	*node.LocalCluster
-	t testing.TB
+	t     testing.TB
+	onLog atomic.Pointer[func(line string)]
 
 	mu    sync.Mutex
 	disks map[int]*vfs.Mem
@@ -43,7 +45,7 @@ func NewFaultyFrom(t testing.TB, idBase, brokers int, settings func(id int) map[
 	c := &Faulty{t: t, disks: map[int]*vfs.Mem{}, cut: map[link]bool{}, open: map[link][]net.Conn{}}
 	var err error
 	c.LocalCluster, err = node.StartLocal(Context(t), node.LocalOptions{
-		Brokers: brokers, IDBase: idBase, Dir: "/klamm", Settings: settings, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Brokers: brokers, IDBase: idBase, Dir: "/klamm", Settings: settings, Logger: slog.New(slog.NewTextHandler(watchedLog{c}, nil)),
 		Prepare: func(id int, options *node.Options) { options.FS, options.Dial = c.Disk(id), c.dialer(id) },
 	})
 	if err != nil {
@@ -51,6 +53,18 @@ func NewFaultyFrom(t testing.TB, idBase, brokers int, settings func(id int) map[
 	}
 	t.Cleanup(c.Close)
 	return c
+}
+
+// OnLog has act see each line that a node logs, before that node goes on. It may be nil.
+func (c *Faulty) OnLog(act func(line string)) { c.onLog.Store(&act) }
+
+type watchedLog struct{ *Faulty }
+
+func (w watchedLog) Write(line []byte) (int, error) {
+	if act := w.onLog.Load(); act != nil && *act != nil {
+		(*act)(string(line))
+	}
+	return w.t.Output().Write(line)
 }
 
 // Conn returns a new connection to a broker.
