@@ -278,6 +278,19 @@ func TestACertificateNamesItsUser(t *testing.T) {
 	}
 }
 
+func TestAServersCommonNameCountsOnlyIfItListsNoHost(t *testing.T) {
+	authority := rig.NewAuthority(t)
+	for hosts, isGood := range map[string]bool{"": true, "other": false} {
+		t.Run("hosts="+hosts, func(t *testing.T) {
+			s := newSecured(t, withTLS(authority, authority.Issue("localhost", func(c *x509.Certificate) { c.DNSNames, c.IPAddresses = strings.Fields(hosts), nil }), nil))
+			if _, err := whoIs(rig.DialSecured(t, strings.Replace(s.address("OPEN"), "127.0.0.1", "localhost", 1), authority.Client(), nil)); (err == nil) != isGood {
+				t.Errorf("by name: %v", err)
+			}
+			expectRefused(t, rig.DialSecured(t, s.address("OPEN"), authority.Client(), nil), "IP SANs")
+		})
+	}
+}
+
 func TestStoresAreReloadedWithoutARestart(t *testing.T) {
 	authority, next := rig.NewAuthority(t), rig.NewAuthority(t)
 	first := authority.Issue("first", nil)

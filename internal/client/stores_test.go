@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
+	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 )
 
@@ -66,6 +67,7 @@ func TestEveryKindOfStoreMakesAMutualTLSConnection(t *testing.T) {
 
 	keyDER := must(x509.MarshalPKCS8PrivateKey(key))
 	certificatePEM, keyPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	encryptedPEM := pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: must(pkcs8.MarshalPrivateKey(key, []byte("other"), nil))})
 	folded := func(text []byte) string { return strings.ReplaceAll(string(text), "\n", " ") }
 	inline := []string{"ssl.truststore.certificates=" + folded(certificatePEM), "ssl.keystore.certificate.chain=" + folded(certificatePEM), "ssl.keystore.key=" + folded(keyPEM)}
 	store, stored, jks := keystore.New(), keystore.Certificate{Type: "X.509", Content: certificate.Raw}, new(bytes.Buffer)
@@ -74,10 +76,11 @@ func TestEveryKindOfStoreMakesAMutualTLSConnection(t *testing.T) {
 	must(0, store.Store(jks, []byte("secret")))
 
 	for name, pairs := range map[string][]string{
-		"inline": inline,
-		"PEM":    files(certificatePEM, append(keyPEM, certificatePEM...)),
-		"JKS":    files(jks.Bytes(), jks.Bytes()),
-		"PKCS12": files(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "secret")), must(pkcs12.Modern.Encode(key, certificate, nil, "secret"))),
+		"inline":        inline,
+		"PEM":           files(certificatePEM, append(keyPEM, certificatePEM...)),
+		"encrypted PEM": append(files(certificatePEM, append(encryptedPEM, certificatePEM...)), "ssl.key.password=other"),
+		"JKS":           files(jks.Bytes(), jks.Bytes()),
+		"PKCS12":        files(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "secret")), must(pkcs12.Modern.Encode(key, certificate, nil, "secret"))),
 	} {
 		if got := greeting("localhost", pairs...); got != "welcome" {
 			t.Errorf("%s: %s", name, got)

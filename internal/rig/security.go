@@ -139,6 +139,7 @@ func NewProvider(t testing.TB) *Provider {
 		if id, secret, _ := r.BasicAuth(); secret != id+"-secret" || r.FormValue("grant_type") != "client_credentials" {
 			w.WriteHeader(http.StatusUnauthorized)
 		} else {
+			w.Header().Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(map[string]any{"access_token": p.Token(id, nil), "token_type": "Bearer", "expires_in": 3600})
 		}
 	})

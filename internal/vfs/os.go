@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	fileMode = 0o644
-	dirMode  = 0o755
+	// Other users of the machine get nothing: the files hold credentials, and records that ACLs guard.
+	fileMode = 0o640
+	dirMode  = 0o750
 )
 
 // OS returns the machine's file system.
