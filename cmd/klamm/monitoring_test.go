@@ -38,15 +38,7 @@ func TestAControllerAloneShowsTheClusterAndAHealthyOneLogsNothing(t *testing.T) 
 	listener := map[string]string{"http.listener": "127.0.0.1:0"}
 	c := layOut(t, []rig.NodeSpec{{Roles: "controller", Properties: listener}, {Roles: "broker", Properties: listener}})
 	start(t, c, 1)
-	var web *rig.Web
-	rig.Eventually(t, func() error {
-		found := regexp.MustCompile(`console: +(\S+)\n`).FindStringSubmatch(c.Node(1).Output())
-		if found == nil {
-			return errors.New("the node has not said that it is ready")
-		}
-		web = rig.NewWeb(t, found[1])
-		return nil
-	})
+	web := consoleOf(t, c.Node(1))
 	web.Get("/readyz").Expect(http.StatusOK, "ready")
 	web.Get("/").Expect(http.StatusServiceUnavailable, "No broker is running")
 	start(t, c, 2)
@@ -95,4 +87,37 @@ func TestWithJSONLogsEveryLineIsJSON(t *testing.T) {
 	if p.Terminate(); len(lines()) != 2 {
 		t.Errorf("at the level error it logged:\n%s", p.Output())
 	}
+}
+
+func TestAControllerAloneIsNoWayAroundTheBrokersLogins(t *testing.T) {
+	secured := map[string]string{
+		"listener.security.protocol.map": "PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT", "inter.broker.listener.name": "PLAINTEXT",
+		"sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256", "sasl.mechanism.inter.broker.protocol": "PLAIN", "http.listener": "127.0.0.1:0",
+		"listener.name.plaintext.plain.sasl.jaas.config": rig.PlainModule + `username="root" password="secret" user_root="secret";`,
+	}
+	c := layOut(t, []rig.NodeSpec{{Roles: "controller", Properties: secured}, {Roles: "broker", Properties: secured}})
+	for _, p := range c.Nodes {
+		if err := p.Launch(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	controller, broker := consoleOf(t, c.Node(1)), consoleOf(t, c.Node(2))
+	controller.Get("/topics").Expect(http.StatusOK, "^Log in")
+	broker.Post("/login", "user", "root", "password", "secret").Expect(http.StatusOK, "Logged in")
+	broker.Post("/users", "do", "set", "user", "alice", "password", "one").Expect(http.StatusOK, "saved")
+	controller.Post("/login", "user", "alice", "password", "two").Expect(http.StatusUnauthorized, "")
+	controller.Post("/login", "user", "alice", "password", "one").Expect(http.StatusOK, "Logged in as alice.*healthy")
+}
+
+func consoleOf(t *testing.T, p *rig.Process) (web *rig.Web) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		found := regexp.MustCompile(`console: +(\S+)\n`).FindStringSubmatch(p.Output())
+		if found == nil {
+			return errors.New("the node has not said that it is ready")
+		}
+		web = rig.NewWeb(t, found[1])
+		return nil
+	})
+	return web
 }

@@ -20,11 +20,11 @@ var withLogins = settings{
 	"sasl.mechanism.inter.broker.protocol": "PLAIN", "sasl.mechanism.controller.protocol": "PLAIN",
 	"listener.name.plaintext.plain.sasl.jaas.config":         plainUsers,
 	"listener.name.controller.plain.sasl.jaas.config":        plainUsers,
-	"listener.name.plaintext.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
-	"authorizer.class.name":                                  "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:root",
+	"listener.name.plaintext.scram-sha-512.sasl.jaas.config": rig.SCRAMModule + ";",
+	"authorizer.class.name":                                  rig.Authorizer, "super.users": "User:root",
 }
 
-const plainUsers = `org.apache.kafka.common.security.plain.PlainLoginModule required username="root" password="secret" user_root="secret";`
+const plainUsers = rig.PlainModule + `username="root" password="secret" user_root="secret";`
 
 var asRoot = kgo.SASL(plain.Auth{User: "root", Pass: "secret"}.AsMechanism())
 
@@ -115,4 +115,23 @@ func TestAUserHasItsOwnRightsOnEveryBroker(t *testing.T) {
 	root.Post("/logout").Expect(http.StatusOK, "^Log in")
 	root.Jar.SetCookies(address, stolen)
 	root.Get("/").Expect(http.StatusOK, "^Log in")
+}
+
+func TestWhereClientsHaveCertificatesTheConsoleNeedsOne(t *testing.T) {
+	authority := rig.NewAuthority(t)
+	c, _ := start(t, 1, settings{
+		"listener.security.protocol.map": "PLAINTEXT:SSL,CONTROLLER:PLAINTEXT", "inter.broker.listener.name": "PLAINTEXT", "ssl.client.auth": "required",
+		"ssl.keystore.location":   authority.Issue("node", nil).File,
+		"ssl.truststore.location": authority.File,
+		"http.listener":           "https://127.0.0.1:0", "listener.name.http.ssl.client.auth": "requested",
+	})
+	with := func(identities ...rig.Identity) *rig.Web {
+		web := rig.NewWeb(t, c.Node(1).URL())
+		web.Transport = &http.Transport{TLSClientConfig: authority.Client(identities...)}
+		return web
+	}
+	with().Get("/readyz").Expect(http.StatusOK, "ready")
+	with().Get("/topics").Expect(http.StatusOK, "^Log in")
+	with().Post("/login", "user", "", "password", "").Expect(http.StatusUnauthorized, "")
+	with(authority.Issue("alice", nil)).Get("/topics").Expect(http.StatusOK, "Logged in as CN=alice,O=Klamm")
 }

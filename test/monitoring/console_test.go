@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -212,6 +214,13 @@ func (x tour) watchesTheTraffic() {
 	x.awaitTrue(fmt.Sprintf("%s !== %q", rate, first))
 	x.counts("#first-message", 0)
 	x.inspect("overview")
+
+	x.do(chromedp.EmulateViewport(400, 800))
+	for _, path := range []string{"/topics", "/topics/orders/messages", "/group?name=billing", "/"} {
+		x.open(x.url(1) + path)
+		x.inspect("narrow-" + strings.Trim(strings.NewReplacer("/", "-", "?", "-").Replace(path), "-"))
+	}
+	x.do(chromedp.EmulateViewport(1280, 800))
 }
 
 // losesABroker leaves the overview open: it must change by itself.

@@ -3,11 +3,14 @@
 package monitoring
 
 import (
-	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"log"
 	"maps"
+	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -69,6 +72,7 @@ type cluster struct {
 	t      *testing.T
 	client *kgo.Client
 	admin  *kadm.Client
+	trust  *tls.Config // for HTTPS
 }
 
 // layOut gives each node an HTTP listener, and starts nothing.
@@ -98,10 +102,25 @@ func startCluster(t *testing.T, nodes int, properties map[string]string) *cluste
 	return c
 }
 
+// start starts some nodes, or with none given all, and waits as a readiness probe does.
 func (c *cluster) start(ids ...int) {
-	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
-	defer cancel()
-	must(c.t, c.Start(ctx, ids...))
+	nodes := slices.DeleteFunc(slices.Clone(c.Nodes), func(p *rig.Process) bool { return len(ids) > 0 && !slices.Contains(ids, p.ID) })
+	for _, p := range nodes {
+		must(c.t, p.Launch())
+	}
+	probe := &http.Client{Transport: &http.Transport{TLSClientConfig: c.trust, DisableKeepAlives: true}}
+	for _, p := range nodes {
+		await(c.t, func() error {
+			resp, err := probe.Get(c.url(p.ID) + "/readyz")
+			if err != nil {
+				return err
+			}
+			if resp.Body.Close(); resp.StatusCode != http.StatusOK {
+				return errors.New(resp.Status)
+			}
+			return nil
+		})
+	}
 }
 
 func (c *cluster) url(id int) string {
