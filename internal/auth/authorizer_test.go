@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,12 @@ const (
 	allow, deny       = kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny
 	topic, read       = kmsg.ACLResourceTypeTopic, kmsg.ACLOperationRead
 )
+
+// TestMain fixes the seed. To explore, run with -rapid.seed=0.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
+}
 
 func imageOf(acls []metadata.ACL) *metadata.Image {
 	var records []metadata.Record

@@ -70,6 +70,8 @@ func readStore(s Settings, fileKey, inlineKey string) (key string, data []byte, 
 	case s(fileKey) != "":
 		if data, err = os.ReadFile(s(fileKey)); err != nil {
 			return "", nil, &SettingError{fileKey, err}
+		} else if len(data) == 0 {
+			return "", nil, badSetting(fileKey, "%s is empty", s(fileKey))
 		}
 		return fileKey, data, nil
 	case s(inlineKey) != "":

@@ -54,9 +54,14 @@ func failSetting(r *Reader, err error) {
 }
 
 // Dialer returns the dialer, for a wire.Client, that encrypts and logs in as a client's properties say, over the
-// connections that connect makes. It reads no other property.
+// connections that connect makes. It reads no other property. Those of a link come from a request, so a token from a
+// file is refused: it would have a broker send any of its files to a server of the caller's choice.
 func Dialer(properties Properties, connect wire.Dialer) (wire.Dialer, error) {
 	r := NewReader(properties)
+	const tokenKey = "sasl.oauthbearer.token.endpoint.url"
+	if strings.HasPrefix(strings.ToLower(r.String(tokenKey, "")), "file:") {
+		r.Failf(tokenKey, "a link cannot take its token from a file; give a provider's URL and client credentials")
+	}
 	s := readSecurity(r)
 	d := auth.Dialer{Connect: connect, Mechanism: s.mechanism}
 	if s.tls != nil {

@@ -97,3 +97,15 @@ func TestEveryKindOfStoreMakesAMutualTLSConnection(t *testing.T) {
 		t.Errorf("without the check of names, and untrusted: %s", got)
 	}
 }
+
+func TestALinkCannotHaveAFileSentAsItsToken(t *testing.T) {
+	for location, isRefused := range map[string]bool{"file:token": true, " FILE:///token": true, "http://127.0.0.1/token": false} {
+		properties := must(Read("", "test", []string{
+			"security.protocol=SASL_PLAINTEXT", "sasl.mechanism=OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url=" + location,
+			"sasl.oauthbearer.client.credentials.client.id=a", "sasl.oauthbearer.client.credentials.client.secret=b",
+		}))
+		if _, err := Dialer(properties, nil); (err != nil) != isRefused {
+			t.Errorf("%s: %v", location, err)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package node_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -112,12 +113,18 @@ func TestNodesUseTLSAndSASLAmongThemselves(t *testing.T) {
 			rig.DialSecured(t, cluster.Address(4), secure, c.login).Create(rig.Topic{Name: "t", Replicas: [][]int32{{1, 2, 3}, {2, 3, 4}, {4, 1, 2}}})
 			ctx, client := rig.Context(t), rig.NewClient(t, cluster.Addresses(), options...)
 			check(t, client.BeginTransaction())
-			check(t, client.ProduceSync(ctx, &kgo.Record{Topic: "t"}, &kgo.Record{Topic: "t", Partition: 1}, &kgo.Record{Topic: "t", Partition: 2}).FirstErr())
+			large := make([]byte, 500<<10) // which a plain socket is sent by sendfile
+			_, _ = rand.Read(large)
+			check(t, client.ProduceSync(ctx, &kgo.Record{Topic: "t", Value: large}, &kgo.Record{Topic: "t", Partition: 1}, &kgo.Record{Topic: "t", Partition: 2}).FirstErr())
 			check(t, client.EndTransaction(ctx, kgo.TryCommit))
 			for read := 0; read < 3; {
 				fetches := client.PollFetches(ctx)
 				check(t, fetches.Err())
-				read += fetches.NumRecords()
+				for record := range fetches.RecordsAll() {
+					if read++; record.Partition == 0 && !bytes.Equal(record.Value, large) {
+						t.Error("the large record has changed")
+					}
+				}
 			}
 			for _, address := range []string{cluster.Address(1), cluster.Node(1).ControllerAddress()} {
 				if resp, err := rig.Dial(t, address).Try(&kmsg.DescribeClusterRequest{}); err == nil {
@@ -277,6 +284,7 @@ func TestAFaultInTheSecuritySettingsStopsTheStartAndIsNamed(t *testing.T) {
 		tls + "ssl.key.password=hush":                                                       "listener SSL: ssl.keystore.location: must be set",
 		tls + "ssl.keystore.location=/missing":                                              "ssl.keystore.location: open /missing",
 		tls + "ssl.keystore.location=" + authority.File:                                     "cannot read a key and its certificate",
+		tls + "ssl.keystore.location=" + rig.WriteFile(t, nil):                              "is empty",
 		tls + "ssl.keystore.key=hush":                                                       "ssl.keystore.key: cannot read a key",
 		keys + "ssl.client.auth=required":                                                   "ssl.truststore.location: must be set with ssl.client.auth",
 		keys + "ssl.enabled.protocols=TLSv1.1":                                              "must include TLSv1.2 or TLSv1.3",
