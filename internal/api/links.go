@@ -71,6 +71,27 @@ func (c *conn) relay(ctx context.Context, req kmsg.Request) kmsg.Response {
 // controller.CheckPrimary. Told NOT_CONTROLLER, a client looks again and finds the primary.
 func isStandbyRefusal(err error) bool { return errors.Is(err, kerr.PolicyViolation) }
 
+// isLibrdkafka takes what a client says of its software, which Confluent's bindings rename.
+func isLibrdkafka(name, version string) bool {
+	return strings.Contains(name+version, "rdkafka") || strings.HasPrefix(name, "confluent-kafka")
+}
+
+// formerBrokers returns those of the other cluster, which librdkafka is told of for a while after a switchover. From
+// version 2.10 its send_offsets_to_transaction hangs if the last coordinator that it used has left Metadata
+// (confluentinc/librdkafka issue 5511). Listed, that broker gets to answer NOT_COORDINATOR.
+func (c *conn) formerBrokers(view *metadata.Image) (brokers []kmsg.MetadataResponseBroker) {
+	other := c.Links.OtherSide(view)
+	if other == nil {
+		return nil
+	}
+	for b := range other.Brokers() {
+		if endpoint, ok := b.Endpoint(c.Listener()); ok && view.Broker(b.ID) == nil {
+			brokers = append(brokers, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: endpoint.Host, Port: endpoint.Port})
+		}
+	}
+	return brokers
+}
+
 // hideLeaders is for a standby that knows no primary. What it has itself says nothing of where clients should go.
 func hideLeaders(resp *kmsg.MetadataResponse) {
 	resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.MetadataResponseTopic) bool {

@@ -54,6 +54,9 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			resp.Brokers = append(resp.Brokers, described)
 		}
 	}
+	if c.isLibrdkafka {
+		resp.Brokers = append(resp.Brokers, c.formerBrokers(image)...)
+	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = c.authorizedOnCluster()
 	}

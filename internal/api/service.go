@@ -130,9 +130,10 @@ type conn struct {
 	*wire.Conn
 	caller auth.Caller
 	// isLoggedIn is set once the caller is known: at once, on a listener without SASL.
-	isLoggedIn bool
-	login      login
-	usage      usage
+	isLoggedIn   bool
+	login        login
+	usage        usage
+	isLibrdkafka bool
 
 	// Of the request being served.
 	route    *route

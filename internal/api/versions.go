@@ -14,6 +14,7 @@ import (
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func (c *conn) apiVersions(req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
+	c.isLibrdkafka = isLibrdkafka(req.ClientSoftwareName, req.ClientSoftwareVersion)
 	resp, image := kmsg.NewPtrApiVersionsResponse(), c.image()
 	switch {
 	case req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)),

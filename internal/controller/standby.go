@@ -94,6 +94,7 @@ func (x *change) step(s *PairStep, now time.Time) error {
 		return protocol.Errorf(kerr.InvalidUpdateVersion, "The cluster has moved on, and is %s.", pair.Role)
 	}
 	pair.Role, pair.Attempt, pair.Failure, pair.Generation = s.To, s.Attempt, s.Failure, max(pair.Generation, s.PeerGeneration)
+	pair.SinceMs = now.UnixMilli()
 	switch {
 	case s.From == metadata.Demoting && s.To == metadata.Primary:
 		pair.Generation, pair.Torn = pair.Generation+1, nil

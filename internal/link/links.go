@@ -53,8 +53,10 @@ type Links struct {
 
 	// isHeld is set while a primary that has just started takes no writes.
 	isHeld atomic.Bool
-	// peer is the latest image of the other cluster of a pair, while this one is not the primary.
-	peer atomic.Pointer[peerImage]
+	// peer is the latest image of the other cluster of a pair, while this one is not the primary or has just
+	// become it.
+	peer        atomic.Pointer[peerImage]
+	peerHeardMs atomic.Int64
 
 	mu   sync.Mutex
 	runs map[string]*run

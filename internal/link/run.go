@@ -56,7 +56,7 @@ func (l *Links) startRun(link *metadata.Link) *run {
 		r.running.Go(func() { r.coordinate("copying the groups' offsets", r.paced(r.followGroups)) })
 	} else {
 		r.running.Go(r.askBeforeWriting)
-		r.running.Go(func() { r.repeat("reading the primary's metadata", r.needsPeerImage, r.readPeerImage) })
+		r.running.Go(func() { r.repeat("reading the peer's metadata", r.needsPeerImage, r.readPeerImage) })
 		r.running.Go(func() { r.coordinate("coordinating the pair", r.playRole) })
 	}
 	return r

@@ -43,7 +43,8 @@ type peerImage struct {
 }
 
 func (r *run) needsPeerImage(image *metadata.Image) bool {
-	return image.Role() != metadata.Primary && image.Role() != metadata.FailingOver && image.Role() != metadata.Recovering
+	role := image.Role()
+	return (role != metadata.Primary || hasJustSwitched(image)) && role != metadata.FailingOver && role != metadata.Recovering
 }
 
 func (r *run) readPeerImage(ctx context.Context) error {
@@ -52,6 +53,9 @@ func (r *run) readPeerImage(ctx context.Context) error {
 		before = peer.Image
 	}
 	news, err := askPeer[imageNews](ctx, r.source, r.started, imageHold, imageQuestion, before.Index())
+	if err == nil {
+		r.peerHeardMs.Store(time.Now().UnixMilli())
+	}
 	if err != nil || news.To == 0 {
 		r.source.moveOn() // in case that broker is cut off from its controllers
 		return err
@@ -129,6 +133,27 @@ func (l *Links) View(ctx context.Context) *metadata.Image {
 		return view != nil && view.Role() == metadata.Primary && !l.isHeld.Load()
 	})
 	return view
+}
+
+// hasJustSwitched holds for longer than the 15 minutes for which librdkafka keeps a coordinator that it does not use.
+func hasJustSwitched(own *metadata.Image) bool {
+	link := own.StandbyLink()
+	return link != nil && time.Since(time.UnixMilli(link.Pair.SinceMs)) < 20*time.Minute
+}
+
+// OtherSide returns, for a while after a change of roles, the image of the cluster that a view is not of, if that
+// cluster answers. It is nil otherwise.
+func (l *Links) OtherSide(view *metadata.Image) *metadata.Image {
+	own, peer := l.Replicas.Image(), l.peer.Load()
+	switch {
+	case !hasJustSwitched(own):
+		return nil
+	case view.ClusterID() != own.ClusterID():
+		return own
+	case peer != nil && time.Since(time.UnixMilli(l.peerHeardMs.Load())) < 2*(imageHold+firstPatience):
+		return peer.Image
+	}
+	return nil
 }
 
 // DialPrimary connects to a broker of a standby's primary, as the link does.

@@ -43,6 +43,8 @@ type Pair struct {
 	Followed uint64 `cbor:"6,keyasint,omitempty"`
 	// Torn lists the transactions that the last failover may have torn.
 	Torn []string `cbor:"7,keyasint,omitempty"`
+	// SinceMs is when the role last changed.
+	SinceMs int64 `cbor:"8,keyasint,omitempty"`
 }
 
 // Role is where a cluster of a pair stands. Only a Primary takes writes.
