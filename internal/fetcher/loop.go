@@ -216,10 +216,11 @@ func (l *Loop) interruptWaits(ctx context.Context) {
 func (o *Options) newRequest() *kmsg.FetchRequest {
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.MinBytes, req.MaxBytes = fetchVersion, o.MinBytes, o.MaxBytes
-	req.ReplicaState.ID, req.ReplicaState.Epoch = o.ReplicaID, o.BrokerEpoch
 	if o.ReplicaID == Link {
 		req.Version = linkVersion
 		req.UnknownTags.Set(protocol.LinkTag, nil)
+	} else {
+		req.ReplicaState.ID, req.ReplicaState.Epoch = o.ReplicaID, o.BrokerEpoch
 	}
 	return req
 }

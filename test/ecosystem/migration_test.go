@@ -56,7 +56,8 @@ func TestMigrationFromALiveKafka(t *testing.T) {
 			await(t, "the start offset", func() error {
 				starts, err := here.ListStartOffsets(ctx, "trimmed")
 				if got, _ := starts.Lookup("trimmed", 0); got.Offset != offset {
-					return fmt.Errorf("it is %d: %w", got.Offset, err)
+					status, _ := link("status")
+					return fmt.Errorf("it is %d (%w), and the link says: %s", got.Offset, err, status)
 				}
 				return nil
 			})
