@@ -82,18 +82,14 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), ForgetDeadBrokers())...); err != nil {
 		return nil, err
 	}
-	brokers := c.SeedBrokers()
-	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (g greeting, err error) {
-		g.seed = brokers[i]
-		g.versions, err = versionsRequest().RequestWith(ctx, g.seed)
-		return g, err
-	})
-	if err != nil {
-		c.Close()
-		return nil, err
+	// One at a time: a login that is broken off would be logged by its broker.
+	for _, c.Seed = range c.SeedBrokers() {
+		if c.Versions, err = versionsRequest().RequestWith(ctx, c.Seed); err == nil {
+			return c.Through(c.Seed), nil
+		}
 	}
-	c.Versions, c.Seed = g.versions, g.seed
-	return c.Through(g.seed), nil
+	c.Close()
+	return nil, err
 }
 
 func versionsRequest() *kmsg.ApiVersionsRequest {

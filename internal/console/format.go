@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 var templateFuncs = template.FuncMap{
@@ -98,6 +100,9 @@ func sentence(err error) string {
 		return "The cluster did not answer in time. If you asked for a change, it may or may not have been made."
 	}
 	text := err.Error()
+	if cause, ok := errors.AsType[*kerr.Error](err); ok && isDenied(err) {
+		text = strings.Replace(text, cause.Description, "your ACLs do not allow this", 1)
+	}
 	if text != "" && 'a' <= text[0] && text[0] <= 'z' {
 		return strings.ToUpper(text[:1]) + text[1:]
 	}

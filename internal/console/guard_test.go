@@ -2,10 +2,13 @@ package console_test
 
 import (
 	"errors"
+	"io"
 	"maps"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/rig"
 )
@@ -114,4 +117,21 @@ func TestWithoutAQuorum(t *testing.T) {
 		t.Fatal(err)
 	}
 	web.Get("/readyz").Expect(http.StatusOK, "ready")
+}
+
+func TestConnectionsAreBounded(t *testing.T) {
+	c, web := start(t, 1, nil)
+	web.Get("/healthz").Expect(http.StatusOK, "ok")
+	var last net.Conn
+	for range 256 {
+		var err error
+		last, err = net.Dial("tcp", strings.TrimPrefix(c.Node(1).URL(), "http://"))
+		must(t, err)
+		defer last.Close()
+	}
+	must(t, last.SetReadDeadline(time.Now().Add(9*time.Second))) // less than a silent peer is given
+	if _, err := last.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the connection past the limit: %v", err)
+	}
+	web.Get("/healthz").Expect(http.StatusOK, "ok")
 }

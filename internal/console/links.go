@@ -57,6 +57,9 @@ func showLinks(v *visit) (any, error) {
 			p.Standby = &link
 		}
 	}
+	if p.Standby != nil { // its topic links are the primary's, and idle here
+		links = []linkRow{*p.Standby}
+	}
 	p.Links = paginate(v, "page", search(v, links, func(l linkRow) string { return l.Name + " " + l.Source }))
 	p.Topology = drawTopology(p.Links.Rows)
 	return p, err

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
@@ -52,6 +53,12 @@ func showOverview(v *visit) (any, error) {
 	}
 	h := o.Health
 	o.Topics, o.Partitions = h.Topics-h.InternalTopics, h.Partitions-h.InternalPartitions
+	links, _ := v.links("") // what keeps them from being read is among the problems already
+	for _, link := range links {
+		if link.Tone() == "bad" {
+			h.Problems = append(h.Problems, fmt.Sprintf("Link %s is %s. Its page says why.", link.Name, link.State))
+		}
+	}
 	o.Problems = h.Problems[:min(len(h.Problems), overviewRows)]
 	o.MoreProblems = len(h.Problems) - len(o.Problems)
 	for _, b := range h.Brokers {

@@ -77,6 +77,9 @@ func (s *site) handler(p page) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), visitTimeout)
 		defer cancel()
+		// A slow peer must not keep a turn.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(2 * visitTimeout))
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * visitTimeout))
 		v := s.newVisit(w, r.WithContext(ctx))
 		v.Section = p.section
 		if err := s.serve(v, p); err != nil {

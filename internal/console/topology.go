@@ -47,7 +47,7 @@ func drawTopology(links []linkRow) topology {
 		address, _, _ := strings.Cut(link.Source, ",")
 		other := box{X: margin, Y: y - boxHeight/2, Title: shorten(address), Detail: "source"}
 		if link.Role != "" {
-			own.Detail, other.Detail = link.Role, "its peer"
+			own.Detail, other.Detail = link.Role, "the other of the pair"
 		}
 		if link.IsOutgoing() {
 			other.X, other.Y, other.Detail = ownX+boxWidth+arrowLength, own.Y, "standby"

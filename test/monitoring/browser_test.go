@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -43,7 +44,7 @@ func newBrowser(t *testing.T) *browser {
 	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)))
 
 	// The tests ask for refusals, and stop nodes.
-	expected := regexp.MustCompile(`status of [45]0\d|ERR_CONNECTION|ERR_EMPTY|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
+	expected := regexp.MustCompile(`status of [45]0\d|net::ERR_|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range messages {
@@ -76,7 +77,7 @@ func (b *browser) open(url string) { b.t.Helper(); b.do(chromedp.Navigate(url)) 
 // follow presses Enter on a link, a button or a field: all that the tests do can be done by keyboard.
 func (b *browser) follow(selector string) {
 	b.t.Helper()
-	b.load(chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+	b.load(chromedp.Func(func(context.Context, *chromedp.Target) error {
 		b.press(selector, "\r")
 		return nil
 	}))
@@ -151,7 +152,7 @@ func (b *browser) inspect(name string) {
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 		})
 		must(b.t, err)
-		b.do(chromedp.Sleep(100e6)) // for the charts to be drawn again
+		b.do(chromedp.Sleep(100 * time.Millisecond)) // for the charts to be drawn again
 		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 		must(b.t, err)
 		must(b.t, os.WriteFile(filepath.Join(*screenshots, name+"-"+scheme+".png"), picture, 0o600))

@@ -77,8 +77,10 @@ func (p prometheus) query(expression string) (series []map[string]string, err er
 			Result []struct{ Metric map[string]string }
 		}
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil || answer.Error != "" {
-		return nil, fmt.Errorf("%s: %v %s", expression, err, answer.Error)
+	if err := json.NewDecoder(resp.Body).Decode(&answer); err != nil {
+		return nil, err
+	} else if answer.Error != "" {
+		return nil, fmt.Errorf("%s: %s", expression, answer.Error)
 	}
 	for _, result := range answer.Data.Result {
 		series = append(series, result.Metric)

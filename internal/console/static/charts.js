@@ -48,7 +48,7 @@ function drawChart(figure) {
       legend: { show: false },
       cursor: { y: false, drag: { x: false, y: false } },
       scales: {
-        x: { range: (_, min, max) => (max ? [Math.min(min, max - 60), max] : [Date.now() / 1000 - 60, Date.now() / 1000]) },
+        x: { range: (_, min, max) => (max ? [Math.max(Math.min(min, max - 60), max - 3600), max] : [Date.now() / 1000 - 60, Date.now() / 1000]) },
         y: { range: (_, __, max) => [0, Math.max((max ?? 0) * 1.15, 4)] },
       },
       axes: [
