@@ -83,7 +83,7 @@ func TestAUserHasItsOwnRightsOnEveryBroker(t *testing.T) {
 	alice.Get("/charts/throughput").Expect(http.StatusOK, "^{}$")
 	alice.Get("/groups").Expect(http.StatusOK, "There is no group")
 	for _, path := range strings.Fields("/topics/hidden /group?name=g /users /acls /links") {
-		alice.Get(path).Expect(http.StatusForbidden, "AUTHORIZATION_FAILED")
+		alice.Get(path).Expect(http.StatusForbidden, "AUTHORIZATION_FAILED|needs the operation DESCRIBE")
 	}
 	alice.Post("/topics/t/settings", "do", "delete", "confirm", "t").Expect(http.StatusForbidden, "")
 	alice.Post("/users", "do", "set", "user", "mallory", "password", "x").Expect(http.StatusForbidden, "")
