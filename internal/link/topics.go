@@ -157,8 +157,9 @@ func (r *run) addSettings(ctx context.Context, sources []*controller.SourceTopic
 	return skipped, nil
 }
 
-// overridesFor keeps what is set on the topic, and where either cluster's brokers change a default, the source's
-// value. It leaves out what cannot be set here, such as tiered storage.
+// overridesFor keeps what is set on the topic, and whatever else would differ here. It goes by values, since Kafka
+// calls a retention that comes from log.retention.hours a default. It leaves out what cannot be set here, such as
+// tiered storage, and Kafka's default of never syncing.
 func overridesFor(settings []kmsg.DescribeConfigsResponseResourceConfig, defaults map[string]config.Entry) map[string]string {
 	overrides := map[string]string{}
 	for _, setting := range settings {
@@ -166,9 +167,8 @@ func overridesFor(settings []kmsg.DescribeConfigsResponseResourceConfig, default
 		if !isKnown || setting.Value == nil {
 			continue
 		}
-		isChosen := setting.Source != kmsg.ConfigSourceDefaultConfig || own.Source != kmsg.ConfigSourceDefaultConfig
-		differs := own.Value == nil || *own.Value != *setting.Value
-		if (setting.Source == kmsg.ConfigSourceDynamicTopicConfig || isChosen && differs) && config.ValidateTopicSetting(setting.Name, *setting.Value) == nil {
+		differs := (own.Value == nil || *own.Value != *setting.Value) && (setting.Name != "flush.ms" || setting.Source != kmsg.ConfigSourceDefaultConfig)
+		if (setting.Source == kmsg.ConfigSourceDynamicTopicConfig || differs) && config.ValidateTopicSetting(setting.Name, *setting.Value) == nil {
 			overrides[setting.Name] = *setting.Value
 		}
 	}

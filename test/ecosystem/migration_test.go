@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -116,11 +118,14 @@ func TestMigrationFromALiveKafka(t *testing.T) {
 	}
 	described, err := here.DescribeTopicConfigs(ctx, "orders")
 	must(t, err)
-	want := map[string]string{"max.message.bytes": "2000000", "retention.ms": "3600000000"}
+	overrides := map[string]string{}
 	for _, setting := range described[0].Configs {
-		if value, ok := want[setting.Key]; ok && setting.MaybeValue() != value {
-			t.Errorf("%s is %s, want %s", setting.Key, setting.MaybeValue(), value)
+		if setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
+			overrides[setting.Key] = setting.MaybeValue()
 		}
+	}
+	if !maps.Equal(overrides, map[string]string{"max.message.bytes": "2000000", "retention.ms": "3600000000"}) {
+		t.Errorf("the topic has the settings %v", overrides)
 	}
 	write(klamm, "orders", nil, false, "8")
 	consume(klamm, 3, "6 7 8")
