@@ -36,6 +36,14 @@ func DescribeCluster(ctx context.Context, c *client.Client) (id string, brokers 
 	return resp.ClusterID, brokers, nil
 }
 
+// MayDescribeCluster asks before trying, since brokers log each denial. Where that is not known, it reports true.
+func MayDescribeCluster(ctx context.Context, c *client.Client) bool {
+	req := kmsg.NewPtrDescribeClusterRequest()
+	req.IncludeClusterAuthorizedOperations = true
+	resp, err := req.RequestWith(ctx, c)
+	return err != nil || resp.ClusterAuthorizedOperations < 0 || resp.ClusterAuthorizedOperations&(1<<kmsg.ACLOperationDescribe) != 0
+}
+
 // Unregister removes a broker from the cluster.
 func Unregister(ctx context.Context, c *client.Client, id int32) error {
 	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c)

@@ -22,8 +22,12 @@ func LogDirs(ctx context.Context, c *client.Client, broker int32) ([]kmsg.Descri
 	return resp.(*kmsg.DescribeLogDirsResponse).Dirs, nil
 }
 
-// Dirs returns the directories of every live broker that answers, with the replicas of some partitions.
+// Dirs returns the directories of every live broker that answers, with the replicas of some partitions. A client that
+// may not describe the cluster gets none.
 func Dirs(ctx context.Context, c *client.Client, partitions []protocol.TopicPartition) (map[int32][]kmsg.DescribeLogDirsResponseDir, error) {
+	if !MayDescribeCluster(ctx, c) {
+		return nil, nil
+	}
 	topics := []kmsg.DescribeLogDirsRequestTopic{}
 	for topic, indexes := range ByTopic(partitions) {
 		topics = append(topics, kmsg.DescribeLogDirsRequestTopic{Topic: topic, Partitions: indexes})

@@ -48,7 +48,9 @@ func showBrokers(v *visit) (any, error) {
 		return strconv.Itoa(int(b.ID)) + " " + b.Host + " " + b.Rack
 	}))}
 	// This comes last, since without a quorum it holds up its connection.
-	if quorum, err := admin.DescribeQuorum(v.ctx, v.client); err != nil {
+	if !admin.MayDescribeCluster(v.ctx, v.client) {
+		p.QuorumProblem = "The quorum is for users who may describe the cluster."
+	} else if quorum, err := admin.DescribeQuorum(v.ctx, v.client); err != nil {
 		p.QuorumProblem = sentence(err)
 	} else {
 		p.Quorum, p.Epoch = describeVoters(quorum), quorum.LeaderEpoch

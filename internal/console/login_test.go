@@ -80,6 +80,10 @@ func TestAUserHasItsOwnRightsOnEveryBroker(t *testing.T) {
 		}
 	}
 	alice.Get("/").Expect(http.StatusOK, "for users who may describe the cluster")
+	// Pages that refresh themselves must not fill the log with denials.
+	if denied := alice.Metrics()[`klamm_request_errors_total{api="DescribeLogDirs",error="CLUSTER_AUTHORIZATION_FAILED",role="broker"}`]; denied > 0 {
+		t.Errorf("%v requests for sizes were denied", denied)
+	}
 	alice.Get("/charts/throughput").Expect(http.StatusOK, "^{}$")
 	alice.Get("/groups").Expect(http.StatusOK, "There is no group")
 	for _, path := range strings.Fields("/topics/hidden /group?name=g /users /acls /links") {

@@ -46,9 +46,10 @@ func showOverview(v *visit) (any, error) {
 	o.Busiest = highest(activity.Topics, func(r admin.Rate) float64 { return r.BytesIn + r.BytesOut })
 	o.Behind = highest(activity.Groups, func(l admin.Lag) float64 { return float64(l.Records) })
 
-	if o.Health, err = admin.CheckHealth(v.ctx, v.client); isDenied(err) {
+	if !admin.MayDescribeCluster(v.ctx, v.client) {
 		return o, nil
-	} else if err != nil {
+	}
+	if o.Health, err = admin.CheckHealth(v.ctx, v.client); err != nil {
 		return nil, err
 	}
 	h := o.Health
