@@ -30,11 +30,15 @@ type site struct {
 	admin  *kadm.Client
 }
 
-func newSites(t *testing.T) (a, b *site) {
+func newSites(t *testing.T, pairs ...string) (a, b *site) {
 	t.Parallel()
+	settings := map[string]string{"group.min.session.timeout.ms": "500"}
+	for pair := range slices.Chunk(pairs, 2) {
+		settings[pair[0]] = pair[1]
+	}
 	sites := make([]*site, 2)
 	for i := range sites {
-		cluster := klammtest.NewCluster(t, 1, klammtest.WithSettings(map[string]string{"group.min.session.timeout.ms": "500"}))
+		cluster := klammtest.NewCluster(t, 1, klammtest.WithSettings(settings))
 		client := rig.NewClient(t, cluster.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 		sites[i] = &site{Cluster: cluster, t: t, client: client, admin: kadm.NewClient(client)}
 	}
@@ -279,4 +283,22 @@ func TestGroupsResumeAtTheDestinationOnTheirExactRecord(t *testing.T) {
 	if groups, err := b.admin.ListGroups(rig.Context(t)); err != nil || len(groups) != 3 {
 		t.Fatalf("the destination has the groups %v (%v)", groups.Groups(), err)
 	}
+}
+
+func TestAnExactlyOnceMirrorRepeatsNothingOfATopicThatWasOutOfSight(t *testing.T) {
+	a, b := newSites(t, "authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found", "true")
+	a.create(rig.Topic{Name: "t"})
+	a.write("t", 0, "before")
+	a.mirrorTo(b, "--exactly-once", "--offset.commit.interval.ms=20", "--include", "t,later")
+	b.expect("t", 0, "before")
+	acl := kadm.NewACLs().Deny("User:*").DenyHosts().Topics("t").Operations(kadm.OpAll).ResourcePatternType(kadm.ACLPatternLiteral)
+	_, err := a.admin.CreateACLs(rig.Context(t), acl)
+	a.must(err)
+	a.create(rig.Topic{Name: "later"})
+	a.write("later", 0, "so the mirror has looked again")
+	b.expect("later", 0, "so the mirror has looked again")
+	_, err = a.admin.DeleteACLs(rig.Context(t), acl)
+	a.must(err)
+	rig.Dial(t, a.Addr(1)).Write("t", 0, "after") // the client remembers the refusal
+	b.expect("t", 0, "before", "after")
 }

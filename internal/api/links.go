@@ -52,14 +52,16 @@ func (c *conn) isForPrimary(ctx context.Context, req kmsg.Request) bool {
 // standby that it has bootstrapped from too.
 func (c *conn) relay(ctx context.Context, req kmsg.Request) kmsg.Response {
 	socket, err := c.Links.DialPrimary(ctx)
-	if err == nil && c.Authorizer != nil {
-		err = ActAs(ctx, socket, c.caller)
+	if err == nil {
+		defer socket.Close()
+		if c.Authorizer != nil {
+			err = ActAs(ctx, socket, c.caller)
+		}
 	}
 	if err != nil {
 		return failed(req, protocol.Errorf(kerr.NotController, "This cluster is %s, and cannot pass the change to a primary: %v", c.image().Role(), err))
 	}
 	primary := wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, "the primary", c.clientID)
-	defer socket.Close()
 	resp, err := primary.Request(ctx, req)
 	if err != nil {
 		return failed(req, protocol.Errorf(kerr.RequestTimedOut, "The primary has not answered, so the outcome is unknown: %v", err))

@@ -143,14 +143,16 @@ func (x *change) createLink(req *NewLink) error {
 }
 
 func (x *change) deleteLink(link *metadata.Link) error {
-	if role := x.Role(); role != metadata.Primary && role != metadata.Superseded {
+	if role := x.Role(); role.IsSuperseded() {
+		x.promoteAll(nil, partingJumps)
+	} else if role != metadata.Primary {
 		return protocol.Errorf(kerr.PolicyViolation,
 			"This cluster is %s. To make it a cluster of its own, delete the link on the primary, fail over here, and delete it here.", role)
 	}
 	for t := range x.before.Topics() {
 		switch {
 		case link.Pair != nil && (t.Salvage != nil || t.Forks != nil):
-			x.editTopic(t, func(t *metadata.Topic) { t.Salvage, t.Forks = nil, nil })
+			x.editTopic(x.TopicByID(t.ID), func(t *metadata.Topic) { t.Salvage, t.Forks = nil, nil })
 		case t.Mirror == nil || t.Mirror.Link != link.Name:
 		case t.Mirror.IsFollowing():
 			return protocol.Errorf(kerr.PolicyViolation,

@@ -195,24 +195,32 @@ func (x *change) raiseEpoch(t *metadata.Topic, index, epoch int32) {
 	}
 }
 
-// jumpEpochs puts a topic that starts to take writes clear of the epochs that its source may go on counting.
-func (x *change) jumpEpochs(t *metadata.Topic) {
+// jumpEpochs puts a topic that starts to take writes clear of the epochs that its source may go on counting. It takes
+// one jump more than the source may have made unheard.
+func (x *change) jumpEpochs(t *metadata.Topic, jumps int) {
 	for i, p := range t.Partitions() {
-		x.raiseEpoch(t, i, JumpEpoch(p.LeaderEpoch))
+		epoch := p.LeaderEpoch
+		for range jumps {
+			epoch = JumpEpoch(epoch)
+		}
+		x.raiseEpoch(t, i, epoch)
 	}
 }
 
+// promoteMirrors only corrects the ends of those that are promoted already.
 func (x *change) promoteMirrors(link *metadata.Link, topics []TopicForks) {
 	for _, promoted := range topics {
 		t := x.TopicByID(promoted.TopicID)
-		if t == nil || !t.Mirror.IsFollowing() || t.Mirror.Link != link.Name {
+		if t == nil || t.Mirror == nil || t.Mirror.Link != link.Name {
 			continue
 		}
-		mirror := *t.Mirror
+		mirror, wasFollowing := *t.Mirror, t.Mirror.IsFollowing()
 		mirror.Ends = forksOf(t, promoted.Forks)
 		x.editTopic(t, func(t *metadata.Topic) { t.Mirror = &mirror })
-		x.jumpEpochs(x.TopicByID(t.ID))
-		x.note(slog.LevelInfo, "promoted a mirror", "link", link.Name, "topic", t.Name)
+		if wasFollowing {
+			x.jumpEpochs(x.TopicByID(t.ID), 1)
+			x.note(slog.LevelInfo, "promoted a mirror", "link", link.Name, "topic", t.Name)
+		}
 	}
 }
 

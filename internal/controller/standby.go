@@ -96,19 +96,22 @@ func (x *change) step(s *PairStep, now time.Time) error {
 	pair.Role, pair.Attempt, pair.Failure, pair.Generation = s.To, s.Attempt, s.Failure, max(pair.Generation, s.PeerGeneration)
 	pair.SinceMs = now.UnixMilli()
 	switch {
-	case s.From == metadata.Demoting && s.To == metadata.Primary:
+	// A failover from here counts as the switchover first. The peer may be standing by, and fail over as well.
+	case s.From == metadata.Demoting && s.To != metadata.Standby:
 		pair.Generation, pair.Torn = pair.Generation+1, nil
-		x.promoteAll(nil)
+		x.promoteAll(nil, switchoverJumps)
 	case s.To == metadata.Recovering:
 		// By two, so that it outranks a switchover that the peer completes at the same time.
 		pair.Generation, pair.Torn = pair.Generation+2, s.Torn
-		x.promoteAll(s.Forks)
+		x.promoteAll(s.Forks, failoverJumps)
 	case s.To == metadata.Cutting:
 		for _, id := range s.Unknown {
 			x.salvage(id, now, 0)
 		}
 	}
-	x.editPair(func(p *metadata.Pair) { *p = pair })
+	link := *x.StandbyLink()
+	link.Pair, link.Paused = &pair, link.Paused && s.To.Follows()
+	x.emit(metadata.Record{Link: &link})
 	level, args := slog.LevelInfo, []any{"link", x.StandbyLink().Name, "role", s.To.String()}
 	if s.Failure != "" {
 		level, args = slog.LevelWarn, append(args, "cause", s.Failure)
@@ -117,8 +120,16 @@ func (x *change) step(s *PairStep, now time.Time) error {
 	return nil
 }
 
+// The jumps of the leader epochs. Each is past all that the peer may have done unheard.
+const (
+	switchoverJumps = 1
+	failoverJumps   = switchoverJumps + 1
+	// partingJumps are those of a cluster that has been superseded, and deletes its link.
+	partingJumps = switchoverJumps + failoverJumps + 1
+)
+
 // promoteAll takes no forks for a switchover, after which the peer holds nothing of its own.
-func (x *change) promoteAll(topics []TopicForks) {
+func (x *change) promoteAll(topics []TopicForks, jumps int) {
 	known := map[protocol.UUID][]metadata.Fork{}
 	for _, t := range topics {
 		known[t.TopicID] = t.Forks
@@ -134,7 +145,7 @@ func (x *change) promoteAll(topics []TopicForks) {
 		if !slices.Equal(forks, t.Forks) {
 			x.editTopic(t, func(t *metadata.Topic) { t.Forks = forks })
 		}
-		x.jumpEpochs(x.TopicByID(t.ID))
+		x.jumpEpochs(x.TopicByID(t.ID), jumps)
 	}
 }
 

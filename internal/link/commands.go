@@ -291,7 +291,7 @@ func (r *run) delete(ctx context.Context, command admin.LinkCommand) (report adm
 		if report, err = r.promote(ctx, command); err != nil {
 			return report, err
 		}
-	case pair != nil && pair.Role == metadata.Superseded && !command.Force:
+	case pair != nil && pair.Role.IsSuperseded() && !command.Force:
 		return report, protocol.Errorf(kerr.PolicyViolation, "Without the link this cluster would take writes beside the primary. Fail back, or add --force.")
 	}
 	_, err = r.change(ctx, controller.LinkChange{Delete: true})

@@ -60,7 +60,9 @@ func (r *run) failover(ctx context.Context, command admin.LinkCommand) (report a
 	for _, t := range topics {
 		report.Ends = append(report.Ends, endsOf(t, t.Forks, all)...)
 	}
-	report.Torn = pair.Torn
+	if report.Torn = pair.Torn; pair.Failure != "" {
+		report.Notes = append(report.Notes, "Note that "+pair.Failure+".")
+	}
 	return report, nil
 }
 
@@ -140,9 +142,19 @@ func (r *run) recover(ctx context.Context, pair *metadata.Pair) error {
 // recoverOnce stops at the first failure, unless it is the last try.
 func (r *run) recoverOnce(ctx context.Context, isLast bool) (failure error) {
 	topics := pairedTopics(r.image())
+	// A leader that is replaced meanwhile may have been passed over, or may take its repairs with it.
+	var first standings
 	settle := func() error {
-		_, err := r.awaitStandings(ctx, settleWait, topics, isSettled)
-		return err
+		all, err := r.awaitStandings(ctx, settleWait, topics, isSettled)
+		if first == nil {
+			first = all
+		}
+		return cmp.Or(err, all.check(topics, func(id protocol.PartitionID, s replica.Standing) error {
+			if s.LeaderEpoch != first[id].LeaderEpoch {
+				return errors.New("its leader has changed")
+			}
+			return nil
+		}))
 	}
 	for _, part := range []func() error{
 		settle,

@@ -113,6 +113,15 @@ func (s *site) write(topic string, values ...string) {
 	send(s.t, client, topic, values...)
 }
 
+// noise returns a value that does not compress, and has no key.
+func noise(sizeBytes int) string {
+	var value []byte
+	for state := uint32(1); len(value) < sizeBytes; value = append(value, byte(state>>24)) {
+		state = state*1664525 + 1013904223
+	}
+	return strings.ReplaceAll(string(value), "=", "-")
+}
+
 // replicas returns the bytes that each running replica of a partition has committed all of.
 func (s *site) replicas(topic string, partition int) (all [][]byte, err error) {
 	t := s.Image().Topic(topic)

@@ -93,7 +93,11 @@ func (r *run) askBeforeWriting() {
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, startPatience)
 	defer cancel()
-	if peer, err := r.greet(ctx); err == nil {
+	peer, err := r.greet(ctx)
+	for err != nil && !errors.Is(err, errUnlinked) && pause(ctx, watchInterval/10) { // the line may come up a moment after this broker
+		peer, err = r.greet(ctx)
+	}
+	if err == nil {
 		for r.isSupersededBy(peer) && r.ctx.Err() == nil {
 			if r.stepDownFor(r.ctx, peer) != nil {
 				pause(r.ctx, maxRetryPause)

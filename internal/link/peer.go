@@ -41,7 +41,7 @@ type peerRequest struct {
 type hello struct {
 	ClusterID, PublicID string
 	Brokers             []int32
-	// Addresses are those of its brokers on the listener that was asked.
+	// Addresses are those of its unfenced brokers on the listener that was asked.
 	Addresses []string
 	// Link is its standby link, if it has one, without the client's properties.
 	Link *metadata.Link
@@ -100,7 +100,7 @@ func helloOf(image *metadata.Image, listener string) hello {
 
 func addressesOf(image *metadata.Image, listener string) (addresses []string) {
 	for b := range image.Brokers() {
-		if endpoint, ok := b.Endpoint(listener); ok {
+		if endpoint, ok := b.Endpoint(listener); ok && !b.Fenced {
 			addresses = append(addresses, endpoint.Address())
 		}
 	}

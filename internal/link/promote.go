@@ -30,14 +30,12 @@ func (r *run) promote(ctx context.Context, command admin.LinkCommand) (report ad
 	if err != nil || len(mirrors) == 0 {
 		return noted("The link has no mirror to promote."), err
 	}
-	all, _ := r.awaitStandings(ctx, settleWait, mirrors, isSettled)
-	var forks []controller.TopicForks
-	for _, t := range mirrors {
-		forks = append(forks, all.forksOf(t))
-		report.Ends = append(report.Ends, endsOf(t, all.forksOf(t).Forks, all)...)
-	}
-	if _, err := r.change(ctx, controller.LinkChange{Promote: forks}); err != nil {
+	all, err := r.endCopies(ctx, mirrors)
+	if err != nil {
 		return report, err
+	}
+	for _, t := range mirrors {
+		report.Ends = append(report.Ends, endsOf(t, all.forksOf(t).Forks, all)...)
 	}
 	report.Notes = []string{fmt.Sprintf("Promoted topics: %d. They take writes now.", len(mirrors))}
 	if len(active) > 0 {
@@ -51,6 +49,42 @@ func (r *run) promote(ctx context.Context, command admin.LinkCommand) (report ad
 		}
 	}
 	return report, nil
+}
+
+// endCopies promotes mirrors, and returns their standings as of that moment.
+func (r *run) endCopies(ctx context.Context, mirrors []*metadata.Topic) (standings, error) {
+	all := r.standingsOf(ctx, r.image(), mirrors)
+	store := func() error {
+		var forks []controller.TopicForks
+		for _, t := range mirrors {
+			forks = append(forks, all.forksOf(t))
+		}
+		_, err := r.change(ctx, controller.LinkChange{Promote: forks})
+		return err
+	}
+	if err := store(); err != nil {
+		return nil, err
+	}
+	// A copy grows until its leader hears of the promotion, which begins a leader epoch.
+	later, _ := r.awaitStandings(ctx, settleWait, mirrors, func(_ protocol.PartitionID, s replica.Standing) error {
+		if s.Committed.Offset < s.Inherited.Offset {
+			return errors.New("its copy is not committed")
+		}
+		return nil
+	})
+	hasGrown := false
+	for id, s := range later {
+		if before, ok := all[id]; ok && s.LeaderEpoch == controller.JumpEpoch(before.LeaderEpoch) && s.Inherited != before.Committed {
+			before.End, before.Committed = s.Inherited.Offset, s.Inherited
+			all[id], hasGrown = before, true
+		}
+	}
+	if hasGrown {
+		if err := store(); err != nil {
+			return nil, fmt.Errorf("the topics are promoted, but where their copies ended could not be stored: %w", err)
+		}
+	}
+	return all, nil
 }
 
 // abortCopied aborts those of the open transactions that came from the source, and not from a producer that has begun

@@ -92,6 +92,9 @@ func (r *run) change(ctx context.Context, req controller.LinkChange) (controller
 }
 
 func (l *Links) changeLink(ctx context.Context, req controller.LinkChange) (controller.LinkOutcome, error) {
+	if err := ctx.Err(); err != nil { // a round that has been cut short must not give a switchover up
+		return controller.LinkOutcome{}, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	return l.member.ChangeLink(ctx, req)

@@ -26,6 +26,9 @@ const (
 	// that a silent one costs little and a large reply still gets through.
 	firstPatience = 2 * time.Second
 	sourceTimeout = 32 * time.Second
+	// favorLimit is how long one broker is asked before another is. One that is cut off from its cluster goes on
+	// answering, with what it last knew.
+	favorLimit = time.Second
 
 	// metadataVersion is the first with which a topic's id can be relied on.
 	metadataVersion = 12
@@ -36,10 +39,11 @@ type source struct {
 	*pool
 	seeds []string
 
-	mu       sync.Mutex
-	brokers  []string // as it last advertised them
-	favorite string   // the last that answered
-	patience time.Duration
+	mu        sync.Mutex
+	brokers   []string // as it last advertised them, in order
+	favorite  string   // the last that answered
+	favoredAt time.Time
+	patience  time.Duration
 }
 
 func (l *Links) newSource(link *metadata.Link) *source {
@@ -65,13 +69,16 @@ func (l *Links) newSource(link *metadata.Link) *source {
 func (s *source) learn(brokers []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.brokers = brokers
+	s.brokers = slices.Sorted(slices.Values(brokers))
 }
 
 // candidates returns every address, beginning with the favorite.
 func (s *source) candidates() ([]string, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(s.brokers) > 0 && time.Since(s.favoredAt) > favorLimit {
+		s.favorite, s.favoredAt = s.brokers[(slices.Index(s.brokers, s.favorite)+1)%len(s.brokers)], time.Now()
+	}
 	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.seeds, s.brokers))))
 	first := max(0, slices.Index(all, s.favorite))
 	return slices.Concat(all[first:], all[:first]), s.patience
@@ -82,7 +89,7 @@ func (s *source) moveOn() {
 	all, _ := s.candidates()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.favorite = all[1%len(all)]
+	s.favorite, s.favoredAt = all[1%len(all)], time.Now()
 }
 
 // any has ask try one broker after another, until one answers. Each gets extra beyond the usual patience.

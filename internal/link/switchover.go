@@ -102,7 +102,7 @@ func (r *run) catchUp(ctx context.Context, limit time.Duration, ends primaryEnds
 	}
 	_, err := r.awaitStandings(ctx, limit, pairedTopics(r.image()), func(id protocol.PartitionID, own replica.Standing) error {
 		if source, ok := sources[id]; ok && !hasReached(source, own) {
-			return fmt.Errorf("its copy ends at offset %d, and the primary's log at %d", own.Committed.Offset, source.Committed.Offset)
+			return fmt.Errorf("its copy has offsets %d to %d, and the primary's log %d to %d", own.Start, own.Committed.Offset, source.Start, source.Committed.Offset)
 		}
 		return nil
 	})
@@ -184,7 +184,7 @@ func (r *run) takeOver(ctx context.Context, pair *metadata.Pair) error {
 
 func isSame(source, own replica.Standing) bool {
 	isEmpty := source.Start == source.End || own.Start == own.End
-	return own.IsSettled && own.End == source.End && (isEmpty || own.LastEpoch == source.LastEpoch)
+	return own.IsSettled && own.Start >= source.Start && own.End == source.End && (isEmpty || own.LastEpoch == source.LastEpoch)
 }
 
 // isFinal reports whether the peer has said that it does not yield to this attempt, and never will.

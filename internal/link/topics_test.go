@@ -417,11 +417,7 @@ func TestUncompressedBatchesCrossCompressedAndWithinTheBandwidth(t *testing.T) {
 	}
 	awaitSame(a, "text", b, "text")
 
-	var noise []byte
-	for state := uint32(1); len(noise) < 500_000; noise = append(noise, byte(state>>24)) {
-		state = state*1664525 + 1013904223
-	}
-	a.Conn(1).Write("noise", 0, string(noise))
+	a.Conn(1).Write("noise", 0, noise(500_000))
 	awaitSame(a, "noise", b, "noise")
 	a.Conn(1).Write("text", 0, "waits two minutes for the debt")
 	b.awaitStatus("State:running")

@@ -77,6 +77,9 @@ func (r Role) String() string {
 // Follows reports whether a cluster in the role copies its peer.
 func (r Role) Follows() bool { return r == Standby || r == TakingOver || r == Demoting }
 
+// IsSuperseded reports whether a cluster in the role was the primary until a failover, and is not yet the standby.
+func (r Role) IsSuperseded() bool { return r == Superseded || r == Salvaging || r == Cutting }
+
 // Mirror says which topic of a link's source a topic is the copy of.
 type Mirror struct {
 	Link       string        `cbor:"1,keyasint"`

@@ -22,7 +22,8 @@ const checkpointTopic = "__klamm_mirror_checkpoints"
 // transactor is the one stream of an exactly-once mirror.
 type transactor struct {
 	*stream
-	checkpoints map[string]int64 // as found at the start
+	// checkpoints are the committed ones. A topic that was out of sight for a while goes on from them.
+	checkpoints map[string]int64
 	assigned    map[string]topic
 }
 
@@ -80,7 +81,13 @@ func (t *transactor) transact(ctx context.Context) error {
 	if err := errors.Join(t.producer.ProduceSync(t.sending, checkpoints...).FirstErr(), t.flush()); err != nil {
 		return t.abort(err)
 	}
-	return t.producer.EndTransaction(t.sending, kgo.TryCommit)
+	if err := t.producer.EndTransaction(t.sending, kgo.TryCommit); err != nil {
+		return err
+	}
+	for name, next := range reached {
+		t.checkpoints[t.key(name)] = next
+	}
+	return nil
 }
 
 // abort spares the destination's readers the wait for a timeout.

@@ -51,8 +51,10 @@ func (p *Partition) IsWritable() bool {
 type Standing struct {
 	Start, End int64
 	LastEpoch  int32
+	// LeaderEpoch is that of the leadership, which began with the log at Inherited.
+	LeaderEpoch int32
 	// Committed ends at the high watermark.
-	Committed metadata.Fork
+	Inherited, Committed metadata.Fork
 	// IsSettled says that the log is committed, and that no in-sync replica holds more: without a new write, no
 	// election can change it.
 	IsSettled bool
@@ -65,9 +67,12 @@ func (p *Partition) Standing() (Standing, error) {
 	if err := p.checkLeader(-1); err != nil {
 		return Standing{}, err
 	}
-	s := Standing{Start: p.log.StartOffset(), End: p.log.EndOffset(), LastEpoch: p.log.LastEpoch()}
-	s.Committed.Offset = p.log.HighWatermark()
-	s.Committed.LastEpoch, s.IsSettled = p.log.EpochAt(s.Committed.Offset-1), s.Committed.Offset == s.End
+	forkAt := func(end int64) metadata.Fork { return metadata.Fork{Offset: end, LastEpoch: p.log.EpochAt(end - 1)} }
+	s := Standing{
+		Start: p.log.StartOffset(), End: p.log.EndOffset(), LastEpoch: p.log.LastEpoch(), LeaderEpoch: p.leaderEpoch,
+		Inherited: forkAt(p.leader.Began()), Committed: forkAt(p.log.HighWatermark()),
+	}
+	s.IsSettled = s.Committed.Offset == s.End
 	for _, id := range p.replicas {
 		if end, inISR := p.leader.Progress(id); inISR && end != s.End {
 			s.IsSettled = false

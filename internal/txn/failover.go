@@ -22,11 +22,11 @@ type Outcome struct {
 	ProducerID int64
 	UpdatedMs  int64
 	IsOngoing  bool
-	// Commits says that records of DataEpoch are of a committed transaction, if they are in one of Partitions or
-	// that is nil. Their markers have MarkerEpoch.
-	Commits                bool
-	DataEpoch, MarkerEpoch int16
-	Partitions             []protocol.TopicPartition
+	// Commits says that the records of the epoch before MarkerEpoch are of a committed transaction, if they are in one
+	// of Partitions or that is nil.
+	Commits     bool
+	MarkerEpoch int16
+	Partitions  []protocol.TopicPartition
 }
 
 // Outcomes lists every id's.
@@ -34,12 +34,11 @@ func (m *Machine) Outcomes() (all []Outcome) {
 	for _, e := range m.sortedEntries() {
 		o := Outcome{
 			ID: e.id, ProducerID: e.producer.ID, UpdatedMs: e.updatedMs, IsOngoing: len(e.partitions) > 0,
-			DataEpoch: e.producer.Epoch, MarkerEpoch: e.producer.Epoch, Partitions: e.partitions,
+			MarkerEpoch: e.producer.Epoch, Partitions: e.partitions,
 		}
-		// In version 2 an epoch has one transaction. In version 1 an open one may as well be the next.
-		if o.Commits = e.state == prepareCommit || e.state == completeCommit && e.version >= 2; e.version >= 2 {
-			o.DataEpoch--
-		}
+		// In version 2 an epoch has one transaction. In version 1 an open one may as well be an earlier or a later one,
+		// which was aborted.
+		o.Commits = e.version >= 2 && (e.state == prepareCommit || e.state == completeCommit)
 		if e.state != empty {
 			all = append(all, o)
 		}
@@ -68,7 +67,7 @@ func Settle(outcomes []Outcome, open []Open) (markers []batch.Marker, torn []str
 	for _, t := range open {
 		marker := batch.Marker{ProducerID: t.ProducerID, ProducerEpoch: t.Epoch, CoordinatorEpoch: t.CoordinatorEpoch}
 		o, isKnown := byProducer[t.ProducerID]
-		if o.Commits && o.DataEpoch == t.Epoch && (len(o.Partitions) == 0 || slices.Contains(o.Partitions, t.TopicPartition)) {
+		if o.Commits && o.MarkerEpoch-1 == t.Epoch && (len(o.Partitions) == 0 || slices.Contains(o.Partitions, t.TopicPartition)) {
 			marker.Commit, marker.ProducerEpoch = true, o.MarkerEpoch
 		}
 		if !isKnown {
