@@ -46,6 +46,9 @@ func walk(web *rig.Web, path string) (records []string) {
 }
 
 func TestPagesHoldEachCommittedRecordOnceInItsPartitionsOrder(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it renders sixty pages")
+	}
 	c, web := start(t, 1, settings{"transaction.state.log.num.partitions": "1"})
 	fill(t, c)
 	producer := rig.NewClient(t, c.Addresses(), kgo.TransactionalID("x"), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
