@@ -53,6 +53,7 @@ func runMirrorMaker(s *session) (err error) {
 	if err := s.require("consumer.config", "producer.config", "include"); err != nil {
 		return err
 	}
+	collectLessOften()
 	registry := prometheus.NewRegistry()
 	options := mirrormaker.Options{IsExactlyOnce: s.has("exactly-once"), Metrics: registry, Notice: func(text string) { s.noticef("%s", text) }}
 	if err := readMirrorFlags(s, &options); err != nil {
