@@ -140,6 +140,8 @@ type SalvageTopic struct {
 	Offsets    int64  `json:"offsets"` // how many it spans
 	MadeMs     int64  `json:"madeAtMs"`
 	ExpiresMs  int64  `json:"expiresAtMs,omitempty"`
+	// Config holds the overrides that the topic had.
+	Config map[string]string `json:"config,omitempty"`
 }
 
 // OffsetRange is a partition's offsets from Start up to End. Both are -1 if the partition had no leader.

@@ -17,7 +17,12 @@ import (
 // partitions of a topic of the primary. It returns how many have been acknowledged.
 func CopySalvage(ctx context.Context, standby kmsg.Requestor, link string, from SalvageTopic, primary *client.Client, to string) (copied int, err error) {
 	const maxBatchBytes = 100_000_000 // the topic has the last word
-	if _, err := kadm.NewClient(primary.Client).CreateTopic(ctx, from.Partitions, -1, nil, to); errors.Is(err, kerr.TopicAlreadyExists) {
+	// The records keep their timestamps, so under the default retention they could expire at once.
+	config := map[string]*string{}
+	for name, value := range from.Config {
+		config[name] = &value
+	}
+	if _, err := kadm.NewClient(primary.Client).CreateTopic(ctx, from.Partitions, -1, config, to); errors.Is(err, kerr.TopicAlreadyExists) {
 		topics, err := ListTopics(ctx, primary)
 		if err != nil {
 			return 0, err

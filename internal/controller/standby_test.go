@@ -180,10 +180,10 @@ func TestATopicThatThePrimaryDeletesIsKeptForADay(t *testing.T) {
 	a.withTopic([]int32{1})
 	b.must(b.follow(a.image))
 	kept, successor := b.image.TopicByID(id), b.image.Topic("t").ID
-	if kept.Salvage.Of != "t" || time.UnixMilli(kept.Salvage.ExpiresMs).Sub(b.now) != 24*time.Hour || successor != a.image.Topic("t").ID {
+	if kept.Salvage.Of != "t" || ExpiredSalvage(b.image, b.now.Add(24*time.Hour-time.Second)) != nil || successor != a.image.Topic("t").ID {
 		t.Fatalf("the standby has %+v and %+v", kept, b.image.Topic("t"))
 	}
-	b.must(b.changeLink(LinkChange{Drop: []protocol.UUID{id, successor}}))
+	b.must(b.changeLink(LinkChange{Drop: append(ExpiredSalvage(b.image, b.now.Add(24*time.Hour)), successor)}))
 	if b.image.TopicByID(id) != nil || b.image.Topic("t") == nil {
 		t.Error("more or less than the salvage topic is dropped")
 	}

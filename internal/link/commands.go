@@ -304,7 +304,7 @@ func (r *run) useSalvage(ctx context.Context, command admin.LinkCommand) (report
 	t := image.Topic(command.Topic)
 	if t == nil || t.Salvage == nil {
 		var names []string
-		for _, t := range salvageTopics(image) {
+		for _, t := range controller.SalvageTopics(image) {
 			names = append(names, t.Name)
 		}
 		return report, protocol.Errorf(kerr.UnknownTopicOrPartition, "%v", admin.NotFound("salvage topic", command.Topic, names))

@@ -8,7 +8,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/metadata"
-	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 const (
@@ -146,29 +145,12 @@ func (r *run) followPrimary(ctx context.Context) error {
 }
 
 func (r *run) expireSalvage(ctx context.Context, image *metadata.Image) error {
-	var expired []protocol.UUID
-	for _, t := range salvageTopics(image) {
-		if t.Salvage.ExpiresMs > 0 && t.Salvage.ExpiresMs <= time.Now().UnixMilli() {
-			expired = append(expired, t.ID)
-		}
-	}
+	expired := controller.ExpiredSalvage(image, time.Now())
 	if expired == nil {
 		return nil
 	}
 	_, err := r.change(ctx, controller.LinkChange{Drop: expired})
 	return err
-}
-
-func salvageTopics(image *metadata.Image) (topics []*metadata.Topic) {
-	for t := range image.TopicsFrom(controller.SalvagePrefix) {
-		if t.Name > controller.SalvagePrefix+"~" {
-			break
-		}
-		if t.Salvage != nil {
-			topics = append(topics, t)
-		}
-	}
-	return topics
 }
 
 // pairedTopics returns those that both clusters of a pair hold.

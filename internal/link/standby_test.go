@@ -302,6 +302,7 @@ func TestAFailoverEndsAllTransactionsAndAFailbackSalvagesTheRest(t *testing.T) {
 	})
 	a.refuses(verb(admin.LinkFailback), "Start broker 1")
 	a.Restart(1)
+	a.AwaitInSync()
 	want := []admin.OffsetRange{{Topic: "t", Start: 5, End: 6}, {Topic: "table", Start: 1, End: 2}}
 	if got := a.Link(admin.LinkCommand{Verb: admin.LinkFailback, Name: "l", DryRun: true}).Tails; !slices.Equal(got, want) {
 		t.Errorf("the tails are %v", got)
@@ -365,7 +366,7 @@ func TestAPrimaryThatWasCutOffStepsDownWhenItHears(t *testing.T) {
 
 func TestATopicThatIsDeletedByMistakeCanBeBroughtBack(t *testing.T) {
 	a, b := paired(t, 3)
-	a.create("t", 1)
+	a.create("t", 1, "retention.ms=-1")
 	aborted := a.client(kgo.TransactionalID("tx"))
 	must(0, aborted.BeginTransaction())(t)
 	send(t, aborted, "t", "aborted")
@@ -392,6 +393,9 @@ func TestATopicThatIsDeletedByMistakeCanBeBroughtBack(t *testing.T) {
 	}
 	b.copySalvage(kept, "restored")
 	a.awaitValues("restored", "precious")
+	if got := a.Image().Topic("restored").Config; len(got) != 1 || got["retention.ms"] != "-1" {
+		t.Errorf("it is restored with the settings %v, so its old records may expire at once", got)
+	}
 	b.Link(admin.LinkCommand{Verb: admin.LinkDeleteSalvage, Name: "l", Topic: kept.Topic})
 	if left := b.status().Salvage; left != nil {
 		t.Errorf("%+v is left", left)

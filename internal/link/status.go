@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -131,14 +132,15 @@ func summarize(d *admin.Link, link *metadata.Link) {
 }
 
 func (l *Links) describeSalvage(ctx context.Context, image *metadata.Image) (all []admin.SalvageTopic) {
-	topics := salvageTopics(image)
+	topics := controller.SalvageTopics(image)
 	if len(topics) == 0 {
 		return nil
 	}
 	found := l.standingsOf(ctx, image, topics)
 	for _, t := range topics {
 		d := admin.SalvageTopic{
-			Topic: t.Name, Of: t.Salvage.Of, IsTail: !t.Salvage.TailOf.IsZero(), Partitions: t.NumPartitions(), MadeMs: t.Salvage.MadeMs, ExpiresMs: t.Salvage.ExpiresMs,
+			Topic: t.Name, Of: t.Salvage.Of, IsTail: !t.Salvage.TailOf.IsZero(), Partitions: t.NumPartitions(),
+			MadeMs: t.Salvage.MadeMs, ExpiresMs: t.Salvage.ExpiresMs, Config: t.Salvage.Config,
 		}
 		for index := range t.NumPartitions() {
 			s := found[protocol.PartitionID{TopicID: t.ID, Partition: index}]

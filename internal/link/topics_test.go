@@ -291,6 +291,7 @@ func TestActiveActiveNeitherLoopsNorLosesAGroupsPlace(t *testing.T) {
 	b.create("orders", 1)
 	link(b, a, "l", "A.")
 	link(a, b, "l", "B.")
+	a.awaitValues("B.orders") // else a second-hand copy could come first, and the site have both
 	link(c, b, "l", "b-")
 	link(b, c, "odd", "from_c_")
 	link(a, c, "odd", "")

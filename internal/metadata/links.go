@@ -125,6 +125,8 @@ type Salvage struct {
 	// TailOf is the topic whose tail it holds from the pair's Generation. It is zero if it is a whole topic.
 	TailOf     protocol.UUID `cbor:"4,keyasint"`
 	Generation int64         `cbor:"5,keyasint,omitempty"`
+	// Config holds the overrides that the topic had, with which it is made again.
+	Config map[string]string `cbor:"6,keyasint,omitempty"`
 }
 
 // Link returns the link of that name, or nil.
