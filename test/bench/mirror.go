@@ -73,7 +73,7 @@ func measureMirror(ctx context.Context, b *bench, clusters []*cluster) error {
 		return errors.New("it needs both brokers")
 	}
 	kafka, klamm := clusters[0], clusters[1]
-	second, err := startCluster(ctx, b.programs[0], filepath.Join(b.dir, "destination"), 1)
+	second, err := startCluster(ctx, harness.Kafka(kafkaFlags), filepath.Join(b.dir, "destination"), 1)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (c copier) copy(ctx context.Context, from *topic, round int, total int64) (
 
 // awaitRecords waits until a topic of a lone broker has at least that many records, and returns how many it has.
 func (t *topic) awaitRecords(ctx context.Context, partitions int, want int64) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	req := &kmsg.ListOffsetsRequest{Version: 5, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: t.name}}}
 	for p := range int32(partitions) {
@@ -189,7 +189,7 @@ func linkCopier(ctx context.Context, to *cluster) copier {
 // Both mirrors get these, which are the usual advice for throughput.
 var (
 	tunedProducer = []string{"compression.type=zstd", "batch.size=524288", "linger.ms=20"}
-	tunedConsumer = []string{"max.poll.records=5000", "max.partition.fetch.bytes=4194304"}
+	tunedConsumer = []string{"max.partition.fetch.bytes=4194304"}
 )
 
 func (b *bench) writeLines(name string, lines ...string) (string, error) {
@@ -203,7 +203,7 @@ func (b *bench) mirrorMaker2(to *cluster) copier {
 		lines := []string{
 			"clusters=" + a + ",b", a + ".bootstrap.servers=" + from.Node(1).Address, "b.bootstrap.servers=" + to.Node(1).Address,
 			a + "->b.enabled=true", "topics=" + from.name, "tasks.max=2", "emit.heartbeats.enabled=false", "emit.checkpoints.enabled=false",
-			"sync.topic.acls.enabled=false", "replication.factor=1", "offset.storage.partitions=1", "status.storage.partitions=1",
+			a + ".consumer.max.poll.records=5000", "sync.topic.acls.enabled=false", "replication.factor=1", "offset.storage.partitions=1", "status.storage.partitions=1",
 		}
 		for _, internal := range []string{"checkpoints.topic", "heartbeats.topic", "offset-syncs.topic", "config.storage", "offset.storage", "status.storage"} {
 			lines = append(lines, internal+".replication.factor=1")
@@ -226,6 +226,7 @@ func (b *bench) mirrorMaker(to *cluster) copier {
 		producer, producerErr := b.writeLines("producer.properties", append(tunedProducer, "bootstrap.servers="+to.Node(1).Address)...)
 		process := exec.Command(b.programs[1].Server("").Path, "mirror-maker", "--consumer.config", consumer, "--producer.config", producer,
 			"--include", from.name, "--num.streams", "2")
+		process.Stderr = os.Stderr
 		return from.name, process, errors.Join(consumerErr, producerErr)
 	}}
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -54,9 +55,9 @@ func Java(version string, flags []string, class string, args ...string) *exec.Cm
 	return exec.Command(java, slices.Concat(flags, []string{"-cp", Classpath(version), class}, args)...)
 }
 
-// Kafka returns the Apache Kafka 4.4 broker, run with these JVM flags.
+// Kafka returns the Apache Kafka 4.4 broker, run with these JVM flags, for one cluster.
 func Kafka(flags []string) rig.Program {
-	const clusterID = "5L6g3nShT-eMCtK--X86sw" // any will do
+	clusterID := protocol.NewUUID().String()
 	return rig.Program{
 		Name: "Kafka",
 		Format: func(file string) *exec.Cmd {
