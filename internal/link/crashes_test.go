@@ -71,17 +71,41 @@ func (s *site) beginTransaction(topic string, partition int32, value string) *kg
 	return client
 }
 
+func killCoordinator(s *site) {
+	s.Kill(1)
+	s.Restart(1)
+}
+
+func cutPower(s *site) {
+	s.PowerCut(1, s.IDs()...)
+	s.Restart(s.IDs()...)
+}
+
+func TestAPromotionKeepsItsCopiesThroughAPowerCut(t *testing.T) {
+	for command, step := range map[string]metadata.Role{admin.LinkSwitchover: metadata.Demoting, admin.LinkFailover: metadata.Recovering} {
+		t.Run(command, func(t *testing.T) {
+			a, b := paired(t, 1)
+			a.create("t", 8)
+			for partition := range int32(8) {
+				a.Conn(1).Write("t", partition, "acknowledged")
+			}
+			if b.awaitCopied(); command == admin.LinkFailover {
+				cut(a, b)
+			}
+			b.crashAt(step, command, cutPower)
+			b.AwaitRole(metadata.Primary)
+			for partition, values := range rig.ReadCommitted(t, b.Addresses(), "t", 8) {
+				if len(values) != 1 {
+					t.Errorf("partition %d holds %q", partition, values)
+				}
+			}
+		})
+	}
+}
+
 func TestAFailoverAndAFailbackGoOnThroughCrashes(t *testing.T) {
-	a, b := paired(t, 3, "log.flush.interval.messages=1")
+	a, b := paired(t, 3)
 	a.create("t", 1)
-	killCoordinator := func(s *site) {
-		s.Kill(1)
-		s.Restart(1)
-	}
-	cutPower := func(s *site) {
-		s.PowerCut(1, s.IDs()...)
-		s.Restart(s.IDs()...)
-	}
 	var want []string
 	for i, c := range []struct {
 		failover, failback metadata.Role

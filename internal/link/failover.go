@@ -113,7 +113,7 @@ func (r *run) failOver(ctx context.Context, pair *metadata.Pair) error {
 		step.Forks = append(step.Forks, all.forksOf(t))
 	}
 	_, torn, err := r.planTransactions(ctx, topics)
-	if err != nil {
+	if err = cmp.Or(err, r.syncCopies(ctx)); err != nil {
 		return err
 	}
 	if step.Torn = torn; len(torn) > maxTornNames {
@@ -164,6 +164,7 @@ func (r *run) recoverOnce(ctx context.Context, isLast bool) (failure error) {
 			_, err := askAll[nothing](ctx, r.Links, r.image(), amendTask, nothing{})
 			return err
 		},
+		func() error { return r.syncCopies(ctx) },
 		settle,
 	} {
 		if failure = cmp.Or(failure, part()); failure != nil && !isLast {

@@ -62,6 +62,7 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 		if command.DryRun {
 			return noted("The copy keeps up with the primary, so a switchover would succeed. Nothing was changed."), nil
 		}
+		_ = r.syncCopies(ctx) // leaves less for the sync during the pause
 		if err := r.step(ctx, r.link().Pair, controller.PairStep{To: metadata.TakingOver, Attempt: protocol.NewUUID()}); err != nil {
 			return report, err
 		}
@@ -169,6 +170,9 @@ func (r *run) takeOver(ctx context.Context, pair *metadata.Pair) error {
 		ends, err := askPeer[primaryEnds](trying, r.source, r.started, changeTimeout/3, yieldQuestion, controller.PairStep{Generation: pair.Generation, Attempt: pair.Attempt})
 		if err == nil {
 			err = r.catchUp(trying, settleWait, ends, isSame)
+		}
+		if err == nil {
+			err = r.syncCopies(trying)
 		}
 		if err == nil {
 			return r.step(ctx, pair, controller.PairStep{To: metadata.Demoting})

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,7 @@ const (
 	amendTask        = "amend"
 	tailsTask        = "tails"
 	cutTask          = "cut"
+	syncTask         = "sync"
 )
 
 type workRequest struct {
@@ -125,6 +127,8 @@ func (l *Links) work(ctx context.Context, req workRequest) (any, error) {
 		return with(req.Body, w.tails)
 	case cutTask:
 		return with(req.Body, w.cut)
+	case syncTask:
+		return with(req.Body, w.sync)
 	}
 	return nil, protocol.Errorf(kerr.UnsupportedVersion, "This broker does not know the task %q.", req.Task)
 }
@@ -266,6 +270,20 @@ func (l *Links) awaitStandings(ctx context.Context, limit time.Duration, topics 
 			return all, err
 		}
 	}
+}
+
+// syncCopies has the leaders make their logs durable. After a power cut the longest log is elected, so it then takes
+// nothing that a promotion has counted on.
+func (l *Links) syncCopies(ctx context.Context) error {
+	_, err := askAll[nothing](ctx, l, l.image(), syncTask, nothing{})
+	return err
+}
+
+func (w worker) sync(nothing) (nothing, error) {
+	led := w.led(idsOf(pairedTopics(w.image))...)
+	errs := make([]error, len(led))
+	inParallel(led, func(i int, p *replica.Partition) { errs[i] = p.Log().Sync() })
+	return nothing{}, cmp.Or(errs...)
 }
 
 // readRequest asks a partition's leader for committed batches, from its start if that is higher than Offset.
