@@ -77,7 +77,7 @@ func killCoordinator(s *site) {
 }
 
 func cutPower(s *site) {
-	s.PowerCut(1, s.IDs()...)
+	s.PowerCut(3, s.IDs()...) // a seed that keeps little
 	s.Restart(s.IDs()...)
 }
 
