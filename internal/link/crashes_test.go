@@ -3,6 +3,8 @@ package link_test
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +17,7 @@ import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -290,4 +293,25 @@ func TestAForcedPromotionSaysWhereTheCopyOfABusySourceEnded(t *testing.T) {
 	}
 	b.Disk(1).SetFault(func(vfs.Op, string) error { return nil })
 	load.Verify()
+}
+
+func TestAFailoverGoesOnPastADamagedLogOfTransactions(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits out two limits")
+	}
+	a, b := paired(t, 1, "transaction.state.log.num.partitions=1")
+	a.create("t", 1)
+	producer := a.client(kgo.TransactionalID("tx"))
+	must(0, producer.BeginTransaction())(t)
+	send(t, producer, "t", "open")
+	b.awaitCopied()
+	a.Kill(1)
+	segment := must(b.Disk(1).OpenFile(filepath.Join(b.Dir(1), protocol.TransactionTopic+"-0", strings.Repeat("0", 20)+".log"), os.O_RDWR))(t)
+	must(segment.WriteAt([]byte("damage"), batch.HeaderBytes))(t)
+	segment.Close()
+
+	if report := fmt.Sprint(b.Link(verb(admin.LinkFailover))); !strings.Contains(report, "cannot be read") || !strings.Contains(report, "could not repair") {
+		t.Errorf("the report is %s", report)
+	}
+	b.write("t", "new")
 }

@@ -113,6 +113,9 @@ func (r *run) failOver(ctx context.Context, pair *metadata.Pair) error {
 		step.Forks = append(step.Forks, all.forksOf(t))
 	}
 	_, torn, err := r.planTransactions(ctx, topics)
+	if err != nil && time.Since(time.UnixMilli(pair.SinceMs)) > recoverLimit { // a damaged log must not hold up all the others
+		torn, err = append(torn, fmt.Sprintf("and any whose records cannot be read (%v)", err)), nil
+	}
 	if err = cmp.Or(err, r.syncCopies(ctx)); err != nil {
 		return err
 	}
