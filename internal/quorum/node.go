@@ -182,8 +182,7 @@ func (n *node) deliver(messages []*pb.Message) {
 		}
 		// A snapshot counts as applied once Raft hears that it is stored, so the Machine gets it first.
 		if m.GetType() == pb.MsgStorageAppendResp && m.GetSnapshot().GetMetadata().GetIndex() > n.applied {
-			snap := &snapshot{}
-			err := Decode(m.GetSnapshot().GetData(), snap)
+			snap, err := decodeSnapshot(m.GetSnapshot().GetData())
 			if err == nil {
 				err = n.restore(snap)
 			}

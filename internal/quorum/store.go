@@ -29,6 +29,7 @@ const (
 	logDir       = "log"
 
 	segmentBytes = 8 << 20
+	maxIndex     = 1 << 62 // an entry's index is its offset in a log
 )
 
 // state is the content of the state file.
@@ -54,6 +55,29 @@ type snapshot struct {
 	Term    uint64   `cbor:"2,keyasint"`
 	Members []Member `cbor:"3,keyasint"`
 	Data    []byte   `cbor:"4,keyasint"`
+}
+
+// decodeSnapshot refuses what no controller writes, since Raft would panic at it.
+func decodeSnapshot(data []byte) (*snapshot, error) {
+	snap := &snapshot{}
+	if err := Decode(data, snap); err != nil {
+		return nil, err
+	}
+	if snap.Index == 0 || snap.Index > maxIndex || snap.Term == 0 {
+		return nil, fmt.Errorf("the snapshot is of entry %d in term %d, which cannot be", snap.Index, snap.Term)
+	}
+	return snap, checkMembers(snap.Members)
+}
+
+func checkMembers(members []Member) error {
+	ids := map[uint64]bool{}
+	for _, m := range members {
+		ids[m.raftID()] = true
+	}
+	if len(ids) < len(members) || !slices.ContainsFunc(members, func(m Member) bool { return m.Voter }) {
+		return errors.New("the quorum's members include no voter, or one member twice")
+	}
+	return nil
 }
 
 func (s *snapshot) metadata() *pb.SnapshotMetadata {
@@ -139,17 +163,16 @@ func (s *store) adopt(quorumID, clusterID protocol.UUID, founders []Member) erro
 
 // readSnapshot falls back on the founding, which counts as entry 1 of term 1, and for a later member on nothing.
 func (s *store) readSnapshot() (*snapshot, error) {
-	snap := &snapshot{}
 	data, err := vfs.ReadChecked(s.files.FS(), s.path(snapshotFile))
 	switch {
 	case err == nil:
-		return snap, Decode(data, snap)
+		return decodeSnapshot(data)
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	case slices.ContainsFunc(s.state.Founders, Member{NodeID: s.state.NodeID, DirID: s.state.DirID}.is):
-		return &snapshot{Index: 1, Term: 1, Members: s.state.Founders}, nil
+		return &snapshot{Index: 1, Term: 1, Members: s.state.Founders}, checkMembers(s.state.Founders)
 	default:
-		return snap, nil
+		return &snapshot{}, nil
 	}
 }
 

@@ -100,15 +100,15 @@ func TestAPowerCutLeavesTheLogAsBeforeOrAsAfter(t *testing.T) {
 			[]string{before, "1/1: 2/2 3/2", "1/1: 2/2", "1/1: 2/2 3/3"},
 		},
 		"own snapshot": {
-			func(s *store) error { return s.compact(&snapshot{Index: 3, Term: 2}) },
+			func(s *store) error { return s.compact(&snapshot{Index: 3, Term: 2, Members: s.state.Founders}) },
 			[]string{before, "3/2: 4/2"},
 		},
 		"leader's snapshot that contradicts the log": {
-			func(s *store) error { return s.install(&snapshot{Index: 3, Term: 5}) },
+			func(s *store) error { return s.install(&snapshot{Index: 3, Term: 5, Members: s.state.Founders}) },
 			[]string{before, "3/5:"},
 		},
 		"leader's snapshot past the log": {
-			func(s *store) error { return s.install(&snapshot{Index: 9, Term: 5}) },
+			func(s *store) error { return s.install(&snapshot{Index: 9, Term: 5, Members: s.state.Founders}) },
 			[]string{before, "9/5:"},
 		},
 	} {
@@ -155,7 +155,7 @@ func TestADirectoryThatCannotBeTrustedIsRefused(t *testing.T) {
 		must(t, s.append(entries(2, 2, 3, 4)))
 		s.setHardState(2, 0, 4)
 		must(t, s.sync())
-		must(t, s.compact(&snapshot{Index: 3, Term: 2}))
+		must(t, s.compact(&snapshot{Index: 3, Term: 2, Members: s.state.Founders}))
 		must(t, s.close())
 		must(t, spoil(disk))
 		s, err := openStore(vfs.NewCache(disk, 8), testDir, 1)

@@ -79,8 +79,8 @@ func (w *writer) writeAll(items []write) error {
 func (w *writer) write(m *pb.Message) error {
 	s := w.q.store
 	if received := m.GetSnapshot(); !raft.IsEmptySnap(received) {
-		snap := &snapshot{}
-		if err := Decode(received.GetData(), snap); err != nil {
+		snap, err := decodeSnapshot(received.GetData())
+		if err != nil {
 			return err
 		}
 		if err := s.install(snap); err != nil {
