@@ -141,16 +141,22 @@ func (p *pool) giveBack(l *lease) {
 	}
 }
 
-// lease is a share of one pool. It has one user at a time, though anyone may call isWanted. A nil pool grants
-// everything.
+// lease is a share of one pool. It has one user at a time, though anyone may ask whether it is awaited or
+// short. A nil pool grants everything.
 type lease struct {
 	pool      atomic.Pointer[pool] // nil while nothing is held
 	heldBytes int64
 	overdraws bool
 }
 
-// isWanted reports whether the lease holds memory that others lack.
-func (l *lease) isWanted() bool {
+// isAwaited reports whether the lease holds memory that others wait for.
+func (l *lease) isAwaited() bool {
+	p := l.pool.Load()
+	return p != nil && p.waiting.Load() > 0
+}
+
+// isShort reports whether the lease holds memory of a pool that is short.
+func (l *lease) isShort() bool {
 	p := l.pool.Load()
 	return p != nil && p.isShort()
 }

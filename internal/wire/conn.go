@@ -17,13 +17,14 @@ const closingWriteTimeout = time.Second
 
 // Conn is one served connection.
 type Conn struct {
-	listener string
-	socket   net.Conn
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	replies  replyQueue
-	turns    chan struct{} // its server's
-	isNode   atomic.Bool
+	listener  string
+	socket    net.Conn
+	ctx       context.Context
+	cancel    context.CancelCauseFunc
+	replies   replyQueue
+	turns     chan struct{} // its server's
+	isNode    atomic.Bool
+	loginTime atomic.Int64 // see AwaitLogin
 
 	watched  watchedSocket // all reads and writes go through it
 	patience patience
@@ -81,6 +82,12 @@ func (c *Conn) MarkAsNode() {
 		c.isNode.Store(true)
 	}
 }
+
+// AwaitLogin has the connection closed at that age, unless LoggedIn is called first.
+func (c *Conn) AwaitLogin(within time.Duration) { c.loginTime.Store(int64(within)) }
+
+// LoggedIn ends the wait of AwaitLogin.
+func (c *Conn) LoggedIn() { c.loginTime.Store(0) }
 
 // Mute has the connection serve no further request until the time has passed. Replies still leave. Only a handler
 // may call it.

@@ -52,14 +52,27 @@ func (s *watchedSocket) Write(p []byte) (written int, err error) {
 		written += n
 		s.movedBytes.Add(int64(n))
 	}
+	if err != nil {
+		s.Close() // or TLS would wait, for seconds, to take leave of a peer that does not read
+	}
 	return written, err
 }
 
+func (s *watchedSocket) beneathTLS() net.Conn {
+	if secure, ok := s.Conn.(interface{ NetConn() net.Conn }); ok {
+		return secure.NetConn()
+	}
+	return s.Conn
+}
+
+// Close does not block, as that of TLS could.
+func (s *watchedSocket) Close() error { return s.beneathTLS().Close() }
+
 // patience is what the server has seen of a connection. Only its watching goroutine touches it.
 type patience struct {
-	movedBytes, stalledAtBytes int64
-	frame                      uint64
-	quiet, stalled, inFrame    time.Duration
+	movedBytes, stalledAtBytes, stalledAtTaken int64
+	frame                                      uint64
+	quiet, stalled, inFrame, age               time.Duration
 }
 
 var (
@@ -74,9 +87,14 @@ func (c *Conn) look(maxIdle, maxFrameTime time.Duration) error {
 	if p.quiet += watchInterval; !isBlocked || moved != p.movedBytes {
 		p.quiet, p.movedBytes = 0, moved
 	}
-	isWanted := c.frames.lease.isWanted() || c.replyLease.isWanted() || c.replies.lease.isWanted()
-	if p.stalled += watchInterval; !isBlocked || !isWanted || moved-p.stalledAtBytes >= stallBytes {
-		p.stalled, p.stalledAtBytes = 0, moved
+	// Nobody waits for the memory of replies that are queued, so there it counts that they are past the limit.
+	isWanted := c.frames.lease.isAwaited() || c.replyLease.isAwaited() || c.replies.lease.isShort()
+	var taken int64
+	if isWanted && isWriting {
+		taken = takenBytes(c.watched.beneathTLS())
+	}
+	if p.stalled += watchInterval; !isBlocked || !isWanted || max(moved-p.stalledAtBytes, taken-p.stalledAtTaken) >= stallBytes {
+		p.stalled, p.stalledAtBytes, p.stalledAtTaken = 0, moved, taken
 	}
 	if awaits >= firstFrame {
 		if p.inFrame += watchInterval; awaits != p.frame {
@@ -86,7 +104,10 @@ func (c *Conn) look(maxIdle, maxFrameTime time.Duration) error {
 			return fmt.Errorf("a frame was not whole after %v", maxFrameTime)
 		}
 	}
-	switch {
+	p.age += watchInterval
+	switch loginTime := time.Duration(c.loginTime.Load()); {
+	case loginTime > 0 && p.age > loginTime:
+		return fmt.Errorf("it did not log in within %v", loginTime)
 	case p.stalled > stallTime:
 		return errStalled
 	case maxIdle >= 0 && p.quiet > maxIdle && !c.isNode.Load() && (isWriting || !c.replies.owesReply()):

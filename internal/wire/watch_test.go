@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"testing"
 	"time"
 )
@@ -102,6 +104,93 @@ func TestPeersThatNeverReadGiveUpTheMemoryForReplies(t *testing.T) {
 	send(t, socket, frame(keyLargeReply, 2, nil))
 	expectReply(t, socket, 2, largeReply)
 	await(t, "a peer is closed", func() bool { return server.Connections() < 3 && !server.replies.isShort() })
+}
+
+// unwatched returns a connection that is served, and that only the test looks at.
+func unwatched(t *testing.T, h Handler, served net.Conn) (*Server, *Conn, <-chan struct{}) {
+	server := NewServer(nil, slog.New(slog.DiscardHandler))
+	conn, ended := server.newConn("TEST", served), make(chan struct{})
+	go func() {
+		defer close(ended)
+		conn.serve(func(*Conn) Handler { return h }, &server.closings)
+	}()
+	t.Cleanup(func() {
+		conn.cancel(nil)
+		conn.interrupt(0)
+		<-ended
+	})
+	return server, conn, ended
+}
+
+const looksToStall = int(stallTime/watchInterval) + 1
+
+func TestAFrameMayPausePastItsBudgetWhileNobodyWaits(t *testing.T) {
+	socket, served := net.Pipe()
+	_, conn, _ := unwatched(t, &testHandler{budget: NewBudget(1 << 10)}, served)
+	send(t, socket, frame(keyEcho, 1, make([]byte, 100<<10))[:50<<10])
+	await(t, "it awaits the rest", func() bool { return conn.watched.awaits.Load() >= firstFrame })
+	for range 2 * looksToStall {
+		if err := conn.look(-1, frameTimeout); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestASlowReaderIsNotTakenForOneThatHasStalled(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells what a peer has taken of a write that blocks")
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	socket := dial(t, listener.Addr().String())
+	served, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	const bufferBytes = 32 << 10
+	_, _ = socket.(*net.TCPConn).SetReadBuffer(bufferBytes), served.(*net.TCPConn).SetWriteBuffer(bufferBytes)
+	server, conn, _ := unwatched(t, new(testHandler), served)
+	send(t, socket, frame(keyLargeReply, 1, nil))
+	await(t, "the reply is held", conn.watched.isWriting.Load)
+	server.replies.waiting.Add(1)
+	for range 3 * looksToStall {
+		if _, err := io.CopyN(io.Discard, socket, 48<<10); err != nil {
+			t.Fatal(err)
+		}
+		if err := conn.look(-1, frameTimeout); err != nil {
+			t.Fatal(err)
+		}
+	}
+	await(t, "it has stalled", func() bool { return errors.Is(conn.look(-1, frameTimeout), errStalled) })
+}
+
+// leaveTaking writes as it closes, under a deadline of its own, as TLS does.
+type leaveTaking struct{ net.Conn }
+
+func (c leaveTaking) NetConn() net.Conn { return c.Conn }
+
+func (c leaveTaking) Close() error {
+	_ = c.SetWriteDeadline(time.Now().Add(time.Hour))
+	_, _ = c.Write([]byte("goodbye"))
+	return c.Conn.Close()
+}
+
+func TestNoLeaveIsTakenOfAPeerThatDoesNotRead(t *testing.T) {
+	socket, served := net.Pipe()
+	defer socket.Close()
+	_, conn, ended := unwatched(t, new(testHandler), leaveTaking{served})
+	send(t, socket, frame(keyEcho, 1, nil))
+	await(t, "the reply is held", conn.watched.isWriting.Load)
+	conn.cancel(errStalled)
+	conn.interrupt(0)
+	select {
+	case <-ended:
+	case <-time.After(time.Minute):
+		t.Error("the connection does not end, and holds up whoever has a reply for it")
+	}
 }
 
 type impatientDoor struct{ openDoor }
