@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -60,15 +61,12 @@ var (
 // in failed for it; a private one gets cluster.Refusal.
 func onCluster(operation kmsg.ACLOperation) access { return access{cluster: operation} }
 
-// maxLoggedDenials bounds the lines that one request can put in the log.
-const maxLoggedDenials = 100
-
 // may reports whether the caller may do something, and logs it if not.
 func (c *conn) may(operation kmsg.ACLOperation, resource kmsg.ACLResourceType, name string) bool {
 	if c.permits(operation, resource, name) {
 		return true
 	}
-	if c.denials++; c.denials <= maxLoggedDenials {
+	if c.denials.admits(c.caller.Principal+" from "+c.caller.Host, time.Now()) {
 		c.Logger.Info("denied", "principal", c.caller.Principal, "host", c.caller.Host, "request", c.route.name(),
 			"operation", operation.String(), "resource", resource.String(), "name", fmt.Sprintf("%.300s", name))
 	}

@@ -15,10 +15,12 @@ func (c *conn) serveFetch(call *wire.Call) error {
 	if err != nil {
 		return err
 	}
-	fetch, from := req.(*kmsg.FetchRequest), replica.Origin{Listener: c.Listener()}
+	fetch, from := req.(*kmsg.FetchRequest), replica.Origin{Listener: c.Listener(), Principal: c.caller.Principal}
 	if c.Authorizer != nil {
 		from.Rights = c.judgeFetch(fetch)
 	}
+	// A peer that leaves is noticed only after the wait.
+	fetch.MaxWaitMillis = min(fetch.MaxWaitMillis, int32(c.maxWait.Milliseconds()))
 	if call.IsLarge() {
 		fetch.MaxWaitMillis = min(fetch.MaxWaitMillis, largeFetchWaitMs)
 	}

@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,6 +18,9 @@ const (
 	maxMentions = 16
 	// loginBudgetBytes is the memory for the frames of all who have not logged in.
 	loginBudgetBytes = 16 << 20
+	// loginTimeout is how long a new connection may take to log in. Its client, and then the node, may each have to
+	// wait for an identity provider.
+	loginTimeout = 30 * time.Second
 	// largeFetchWaitMs is the longest that a Fetch waits while its frame holds memory of the budget.
 	largeFetchWaitMs = 1000
 )

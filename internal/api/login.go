@@ -45,6 +45,7 @@ func (c *conn) identify() error {
 	c.caller.Principal, c.isLoggedIn = principal, len(listener.Mechanisms) == 0
 	if !c.isLoggedIn {
 		c.login.listener = listener
+		c.AwaitLogin(min(loginTimeout, c.maxWait))
 	}
 	return nil
 }
@@ -143,11 +144,15 @@ func (c *conn) step(message []byte) (reply []byte, lifetime time.Duration, err e
 			Message: "Authentication failed: a connection cannot change its user.", User: session.User, Cause: errors.New("the connection is of " + l.user),
 		}
 	}
+	if l.user == "" { // a later login leaves the caller as it is, which may be one that a node acts for
+		c.caller.Principal = auth.Principal(session.User)
+		c.LoggedIn()
+	}
 	l.exchange, l.user, l.expires = nil, session.User, time.Time{}
 	if lifetime = l.listener.Lifetime(l.mechanism, session); lifetime > 0 {
 		l.expires = time.Now().Add(lifetime)
 	}
-	c.caller.Principal, c.isLoggedIn = auth.Principal(session.User), true
+	c.isLoggedIn = true
 	return reply, lifetime, nil
 }
 
@@ -157,7 +162,7 @@ func (c *conn) refuseLogin(call *wire.Call, resp kmsg.Response, cause error) err
 	if refusal, ok := errors.AsType[*auth.LoginError](cause); ok {
 		user = fmt.Sprintf("%.300s", refusal.User)
 	}
-	c.Logger.Info("login failed", "listener", c.Listener(), "host", c.caller.Host, "mechanism", c.login.mechanism, "user", user, "cause", cause.Error())
+	c.logFailedLogin("mechanism", c.login.mechanism, "user", user, "cause", cause.Error())
 	select {
 	case <-time.After(c.login.listener.FailureDelay):
 	case <-c.Context().Done():
@@ -171,10 +176,16 @@ func (c *conn) refuseLogin(call *wire.Call, resp kmsg.Response, cause error) err
 // refusePeer ends a connection whose TLS handshake failed, or whose certificate names no user.
 func (c *conn) refusePeer(cause error) wire.Handler {
 	if !errors.Is(cause, io.EOF) && !errors.Is(cause, syscall.ECONNRESET) && c.Context().Err() == nil { // else it only probed the port
-		c.Logger.Info("login failed", "listener", c.Listener(), "host", c.caller.Host, "mechanism", "TLS", "cause", cause.Error())
+		c.logFailedLogin("mechanism", "TLS", "cause", cause.Error())
 	}
 	c.Socket().Close()
 	return refusedPeer{}
+}
+
+func (c *conn) logFailedLogin(args ...any) {
+	if c.failedLogins.admits(c.caller.Host, time.Now()) {
+		c.Logger.Info("login failed", append([]any{"listener", c.Listener(), "host", c.caller.Host}, args...)...)
+	}
 }
 
 type refusedPeer struct{}

@@ -4,6 +4,8 @@ package api
 import (
 	"fmt"
 	"log/slog"
+	"math"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -51,6 +53,10 @@ type Service struct {
 
 	quotas      *quotas // nil on a controller
 	loginBudget *wire.Budget
+	// maxWait bounds a wait that the peer can prolong, during which its connection does not count as idle.
+	maxWait time.Duration
+
+	denials, failedLogins *refusalLog
 }
 
 // route is a row of the table, as one service runs it.
@@ -70,6 +76,11 @@ func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service
 	}
 	// Produce has a budget to itself, so that a flood of records cannot hold up the fetches that commit them.
 	produceBudget, otherBudget := wire.NewBudget(budgetBytes), wire.NewBudget(budgetBytes)
+	s.denials, s.failedLogins = &refusalLog{logger: s.Logger, message: "denied"}, &refusalLog{logger: s.Logger, message: "login failed"}
+	s.maxWait = math.MaxInt32 * time.Millisecond
+	if idle := settings.Duration("connections.max.idle.ms"); idle >= 0 {
+		s.maxWait = min(max(idle, time.Second), s.maxWait)
+	}
 	s.loginBudget = wire.NewBudget(loginBudgetBytes)
 	if role == BrokerRole {
 		s.quotas = newQuotas(settings, registry)
@@ -138,7 +149,6 @@ type conn struct {
 	// Of the request being served.
 	route    *route
 	clientID string
-	denials  int
 
 	veiled veiledAssignment
 }
@@ -162,7 +172,7 @@ func (c *conn) Serve(call *wire.Call) error {
 		}
 		return fmt.Errorf("%s is served from version %d to %d, not at %d", r.name(), r.minVersion, r.maxVersion, call.Version)
 	}
-	c.route, c.clientID, c.denials = r, call.ClientID, 0
+	c.route, c.clientID = r, call.ClientID
 	if c.login.listener != nil {
 		if err := c.admit(); err != nil {
 			return err

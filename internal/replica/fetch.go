@@ -13,8 +13,9 @@ import (
 
 // Origin is the connection that a fetch came in on.
 type Origin struct {
-	Listener string
-	Rights   Rights // nil for all
+	Listener  string
+	Principal string
+	Rights    Rights // nil for all
 }
 
 // Rights says which topics a reader may read.
@@ -28,13 +29,17 @@ type reader struct {
 	visibility  Visibility
 	rack        string
 	listener    string
+	principal   string
 	rights      Rights
 }
 
 func (r *reader) isFollower() bool { return r.replica >= 0 }
 
 func newReader(req *kmsg.FetchRequest, from Origin) reader {
-	r := reader{version: req.Version, replica: req.ReplicaID, brokerEpoch: -1, rack: req.Rack, listener: from.Listener, rights: from.Rights}
+	r := reader{
+		version: req.Version, replica: req.ReplicaID, brokerEpoch: -1, rack: req.Rack, listener: from.Listener,
+		principal: from.Principal, rights: from.Rights,
+	}
 	if req.Version >= 15 {
 		r.replica, r.brokerEpoch = req.ReplicaState.ID, req.ReplicaState.Epoch
 	}

@@ -31,8 +31,9 @@ const (
 // session is the set of partitions that one reader fetches. A fetch visits only the entries on the queue, so its
 // cost follows what changed. A fetch without a session gets one that is not cached and ends with it.
 type session struct {
-	id        int32 // 0 if it is not cached
-	byID      bool  // whether topics are named by id
+	id        int32  // 0 if it is not cached
+	byID      bool   // whether topics are named by id
+	owner     string // the principal that opened it
 	lastUsed  atomic.Int64
 	nextEpoch atomic.Int32
 
@@ -198,7 +199,7 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, from *reader, slots int, 
 	if req.Version < 7 || req.SessionEpoch == epochOpen || req.SessionEpoch == epochSessionless {
 		return c.open(req, from, slots, now), nil
 	}
-	s := c.find(req.SessionID)
+	s := c.find(req.SessionID, from)
 	if s == nil {
 		return nil, kerr.FetchSessionIDNotFound
 	}
@@ -224,19 +225,20 @@ func (c *sessionCache) acquire(req *kmsg.FetchRequest, from *reader, slots int, 
 	return s, nil
 }
 
-func (c *sessionCache) find(id int32) *session {
-	if s, ok := c.byID.Load(id); ok {
+// find hides a session from all but its owner, since its replies name its topics.
+func (c *sessionCache) find(id int32, from *reader) *session {
+	if s, ok := c.byID.Load(id); ok && s.(*session).owner == from.principal {
 		return s.(*session)
 	}
 	return nil
 }
 
 func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now time.Time) *session {
-	if old := c.find(req.SessionID); old != nil {
+	if old := c.find(req.SessionID, from); old != nil {
 		c.close(old)
 	}
 	s := &session{
-		byID: req.Version >= firstVersionWithTopicIDs, entries: map[entryKey]*entry{}, news: make(chan struct{}, 1),
+		byID: req.Version >= firstVersionWithTopicIDs, owner: from.principal, entries: map[entryKey]*entry{}, news: make(chan struct{}, 1),
 	}
 	s.inUse.Lock()
 	s.nextEpoch.Store(1)
