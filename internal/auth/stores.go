@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/sha1"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -98,6 +99,9 @@ func trusted(data []byte, password string) ([]*x509.Certificate, error) {
 			}
 		}
 	case bytes.HasPrefix(data, jksMagic):
+		if password == "" {
+			data = withoutPassword(data)
+		}
 		store := keystore.New()
 		if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
 			return nil, fmt.Errorf("is ssl.truststore.password right? %w", err)
@@ -105,6 +109,8 @@ func trusted(data []byte, password string) ([]*x509.Certificate, error) {
 		for _, alias := range store.Aliases() {
 			if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
 				der = append(der, entry.Certificate.Content...)
+			} else if chain, _ := store.GetPrivateKeyEntryCertificateChain(alias); len(chain) > 0 {
+				der = append(der, chain[0].Content...) // as in Java, a key's own certificate is trusted
 			}
 		}
 	default:
@@ -119,6 +125,14 @@ func trusted(data []byte, password string) ([]*x509.Certificate, error) {
 		return nil, err
 	}
 	return x509.ParseCertificates(der)
+}
+
+// withoutPassword gives a JKS store the digest that it would have with an empty password. Java reads a trust store
+// unchecked if it is given none, which is how a copy of its cacerts is mostly used.
+func withoutPassword(jks []byte) []byte {
+	content := jks[:max(0, len(jks)-sha1.Size)]
+	digest := sha1.Sum(slices.Concat([]byte("Mighty Aphrodite"), content)) // the format's own words
+	return slices.Concat(content, digest[:])
 }
 
 func identity(data []byte, password, keyPassword string) (c tls.Certificate, err error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -152,17 +153,11 @@ func (s *session) sourceConfig() (values *map[string]string, servers *string, er
 	if err != nil {
 		return nil, nil, err
 	}
-	kept := map[string]string{}
-	for _, p := range properties {
-		switch {
-		case p.Key == "bootstrap.servers":
-			servers = &p.Value
-		case client.IsAboutConnections(p.Key):
-			kept[p.Key] = p.Value
-		default:
-			s.noticef("%v", p.Errorf("a link takes only the properties of TLS and SASL, so this one is left out"))
-		}
+	if p, ok := properties.Lookup("bootstrap.servers"); ok {
+		servers = &p.Value
 	}
+	properties = slices.DeleteFunc(properties, func(p client.Property) bool { return p.Key == "bootstrap.servers" })
+	kept := client.ForLink(properties, func(notice string) { s.noticef("%s", notice) })
 	return &kept, servers, nil
 }
 
@@ -173,7 +168,7 @@ func (s *session) linkBroker() (*wire.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	dial, err := client.Dialer(properties, wire.DialTCP)
+	dial, err := client.ToolDialer(properties, wire.DialTCP)
 	if err != nil {
 		return nil, err
 	}

@@ -81,8 +81,3 @@ func Unknown(p Property, known []string) error {
 	}
 	return fmt.Errorf("%s: unknown property %q", p.Origin, p.Key)
 }
-
-// IsAboutConnections reports whether a property is one of those that Dialer acts on.
-func IsAboutConnections(key string) bool {
-	return key == "security.protocol" || strings.HasPrefix(key, "ssl.") || strings.HasPrefix(key, "sasl.")
-}

@@ -44,7 +44,7 @@ func TestEveryKindOfStoreMakesAMutualTLSConnection(t *testing.T) {
 		}
 	}()
 	greeting := func(host string, pairs ...string) string {
-		s, err := translatePairs(Admin, append(pairs, "security.protocol=SSL", "ssl.keystore.password=secret", "ssl.truststore.password=secret")...)
+		s, err := translatePairs(Admin, append([]string{"security.protocol=SSL", "ssl.keystore.password=secret", "ssl.truststore.password=secret"}, pairs...)...)
 		if err != nil {
 			return err.Error()
 		}
@@ -74,17 +74,25 @@ func TestEveryKindOfStoreMakesAMutualTLSConnection(t *testing.T) {
 	must(0, store.SetTrustedCertificateEntry("ca", keystore.TrustedCertificateEntry{Certificate: stored}))
 	must(0, store.SetPrivateKeyEntry("me", keystore.PrivateKeyEntry{PrivateKey: keyDER, CertificateChain: []keystore.Certificate{stored}}, []byte("secret")))
 	must(0, store.Store(jks, []byte("secret")))
+	keyOnly := new(bytes.Buffer)
+	store.DeleteEntry("ca")
+	must(0, store.Store(keyOnly, []byte("secret")))
 
 	for name, pairs := range map[string][]string{
-		"inline":        inline,
-		"PEM":           files(certificatePEM, append(keyPEM, certificatePEM...)),
-		"encrypted PEM": append(files(certificatePEM, append(encryptedPEM, certificatePEM...)), "ssl.key.password=other"),
-		"JKS":           files(jks.Bytes(), jks.Bytes()),
-		"PKCS12":        files(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "secret")), must(pkcs12.Modern.Encode(key, certificate, nil, "secret"))),
+		"inline":         inline,
+		"PEM":            files(certificatePEM, append(keyPEM, certificatePEM...)),
+		"encrypted PEM":  append(files(certificatePEM, append(encryptedPEM, certificatePEM...)), "ssl.key.password=other"),
+		"JKS":            files(jks.Bytes(), jks.Bytes()),
+		"JKS, unchecked": append(files(jks.Bytes(), jks.Bytes()), "ssl.truststore.password="),
+		"JKS of a key":   files(keyOnly.Bytes(), keyOnly.Bytes()),
+		"PKCS12":         files(must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{certificate}, "secret")), must(pkcs12.Modern.Encode(key, certificate, nil, "secret"))),
 	} {
 		if got := greeting("localhost", pairs...); got != "welcome" {
 			t.Errorf("%s: %s", name, got)
 		}
+	}
+	if got := greeting("localhost", append(files(jks.Bytes(), jks.Bytes()), "ssl.truststore.password=wrong")...); !strings.Contains(got, "password right") {
+		t.Errorf("with a wrong password: %s", got)
 	}
 	const anyName = "ssl.endpoint.identification.algorithm="
 	if got := greeting("127.0.0.1", inline...); !strings.Contains(got, "the names in the broker's certificate") {
