@@ -138,11 +138,14 @@ func (s *session) linkOrder(verb string) (order admin.LinkCommand, err error) {
 	case verb == admin.LinkResume && order.Topics != nil && !order.AcceptLoss:
 		return order, errors.New("--topics goes with --accept-loss; a link is paused and resumed as a whole")
 	case order.Source != nil:
-		for address := range strings.SplitSeq(*order.Source, ",") {
-			if _, _, err := net.SplitHostPort(strings.TrimSpace(address)); err != nil {
+		addresses := strings.Split(*order.Source, ",")
+		for i, server := range addresses {
+			addresses[i] = client.Address(server)
+			if _, _, err := net.SplitHostPort(addresses[i]); err != nil {
 				return order, fmt.Errorf("--source takes host:port,..., not %q", *order.Source)
 			}
 		}
+		order.Source = new(strings.Join(addresses, ","))
 	}
 	return order, nil
 }
@@ -175,7 +178,7 @@ func (s *session) linkBroker() (*wire.Client, error) {
 	servers := properties.Get("bootstrap.servers")
 	return wire.NewClient(func(ctx context.Context, _ string) (conn net.Conn, first error) {
 		for address := range strings.SplitSeq(servers, ",") {
-			conn, err := dial(ctx, strings.TrimSpace(address))
+			conn, err := dial(ctx, client.Address(address))
 			if err == nil {
 				return conn, nil
 			} else if first == nil {

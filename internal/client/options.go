@@ -122,10 +122,8 @@ func readCommon(r *Reader) *settings {
 	if controllers := r.List("bootstrap.controllers"); len(controllers) > 0 {
 		s.seeds, s.toControllers = controllers, true
 	}
-	for i, seed := range s.seeds { // Java takes a listener's form, PLAINTEXT://host:port
-		if _, address, ok := strings.Cut(seed, "://"); ok {
-			s.seeds[i] = address
-		}
+	for i, seed := range s.seeds {
+		s.seeds[i] = Address(seed)
 	}
 	for _, key := range javaPlugins {
 		if classes := r.String(key, ""); classes != "" {
@@ -154,6 +152,14 @@ func readCommon(r *Reader) *settings {
 		s.options = append(s.options, kgo.SASL(s.security.mechanism))
 	}
 	return s
+}
+
+// Address returns a bootstrap server as host:port. Java takes a listener's form too, PLAINTEXT://host:port.
+func Address(server string) string {
+	if _, address, ok := strings.Cut(server, "://"); ok {
+		server = address
+	}
+	return strings.TrimSpace(server)
 }
 
 // IsForConnecting reports whether a client needs a property to reach a cluster, though the file may be a node's.
