@@ -19,12 +19,12 @@ groups:
           description: "Its /readyz says why."
 
       - alert: KlammNoActiveController
-        expr: sum by (job) (klamm_controller_active) == 0
+        expr: count by (job) (klamm_node_ready) unless sum by (job) (klamm_controller_active) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} has no active controller."
-          description: "No leader or topic can change. Start a majority of the controllers."
+          description: "No leader or topic can change. Start a majority of the controllers, and check that this job scrapes them."
 
       - alert: KlammBrokerFenced
         expr: max by (job) (klamm_controller_fenced_brokers) > 0

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -50,7 +52,7 @@ type Page struct {
 	Next, Ends Cursor
 	HasMore    bool
 	Scanned    int
-	// Offline are the partitions that were not read, since they have no leader.
+	// Offline are the partitions that were not read, since no leader answers for them.
 	Offline []int32
 }
 
@@ -87,29 +89,33 @@ func (b Browse) Read(ctx context.Context, c *client.Client, topic *Topic) (*Page
 			online = append(online, tp)
 		}
 	}
-	starts, err := ListOffsets(ctx, c, online, OffsetQuery{TimeMs: Earliest})
-	if err != nil {
-		return nil, err
+	starts, startsErr := ListOffsets(ctx, c, online, OffsetQuery{TimeMs: Earliest})
+	ends, endsErr := ListOffsets(ctx, c, Sorted(starts), OffsetQuery{TimeMs: Latest, ReadCommitted: !b.WithUncommitted})
+	err := errors.Join(startsErr, endsErr)
+	if _, isRefusal := errors.AsType[*kerr.Error](err); isRefusal || ctx.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), err)
 	}
-	ends, err := ListOffsets(ctx, c, online, OffsetQuery{TimeMs: Latest, ReadCommitted: !b.WithUncommitted})
-	if err != nil {
-		return nil, err
-	}
-	scans := make([]*scan, len(online))
-	for i, tp := range online {
+	var scans []*scan
+	for _, tp := range online {
+		if _, hasAnswered := ends[tp]; !hasAnswered {
+			page.Offline = append(page.Offline, tp.Partition)
+			continue
+		}
 		s := &scan{Browse: &b, client: c, topic: topic, partition: tp.Partition, start: starts[tp], end: max(starts[tp], ends[tp])}
 		if floor, ok := b.Floor[tp.Partition]; ok {
 			s.start = s.resolve(floor)
 		}
-		s.at, scans[i] = s.resolve(b.From[tp.Partition]), s
+		s.at, scans = s.resolve(b.From[tp.Partition]), append(scans, s)
 	}
-	if err := runScans(ctx, scans); err != nil {
+	slices.Sort(page.Offline)
+	if err := b.runScans(ctx, scans); err != nil {
 		return nil, err
 	}
-	page.Records = b.merge(scans)
-	for _, s := range scans {
-		if len(s.found) > 0 {
-			if s.at = s.found[0].Offset; b.IsBackward {
+	var given []int
+	page.Records, given = b.merge(scans)
+	for i, s := range scans {
+		if given[i] < len(s.found) {
+			if s.at = s.found[given[i]].Offset; b.IsBackward {
 				s.at++
 			}
 		}
@@ -119,35 +125,55 @@ func (b Browse) Read(ctx context.Context, c *client.Client, topic *Topic) (*Page
 	return page, nil
 }
 
-func runScans(ctx context.Context, scans []*scan) error {
+func (b Browse) runScans(ctx context.Context, scans []*scan) error {
 	deadline, turns, errs := time.Now().Add(browsePatience), make(chan struct{}, browseReaders), make([]error, len(scans))
 	var running sync.WaitGroup
+	var mu sync.Mutex
+	finished := make([]*scan, len(scans)) // in the order of scans, which decides between equal times
 	for i, s := range scans {
 		turns <- struct{}{}
 		running.Go(func() {
 			defer func() { <-turns }()
 			errs[i] = s.run(ctx, deadline)
+			mu.Lock()
+			defer mu.Unlock()
+			finished[i] = s
+			b.trim(slices.DeleteFunc(slices.Clone(finished), func(s *scan) bool { return s == nil }))
 		})
 	}
 	running.Wait()
 	return errors.Join(errs...)
 }
 
-// merge takes a page's records out of the scans.
-func (b Browse) merge(scans []*scan) (records []Record) {
+// merge returns a page's records, and how many each scan has given.
+func (b Browse) merge(scans []*scan) (records []Record, given []int) {
+	given = make([]int, len(scans))
+	head := func(i int) *Record { return &scans[i].found[given[i]] }
 	for len(records) < b.Limit {
-		var next *scan
-		for _, s := range scans {
-			if len(s.found) > 0 && (next == nil || s.found[0].Time.Before(next.found[0].Time) != b.IsBackward) {
-				next = s
+		next := -1
+		for i, s := range scans {
+			if given[i] < len(s.found) && (next < 0 || head(i).Time.Before(head(next).Time) != b.IsBackward) {
+				next = i
 			}
 		}
-		if next == nil {
+		if next < 0 {
 			break
 		}
-		records, next.found = append(records, next.found[0]), next.found[1:]
+		records = append(records, *head(next))
+		given[next]++
 	}
-	return records
+	return records, given
+}
+
+// trim keeps one page in memory, and not one for each partition: more scans can only lessen what these give. Each keeps
+// one record beyond that, where the next page begins.
+func (b Browse) trim(scans []*scan) {
+	_, given := b.merge(scans)
+	for i, s := range scans {
+		if kept := given[i] + 1; kept < len(s.found) {
+			s.found = slices.Clone(s.found[:kept])
+		}
+	}
 }
 
 // scan is a Browse in one partition.
@@ -158,7 +184,7 @@ type scan struct {
 	partition int32
 
 	start, end int64
-	// at is where to go on after the last of found.
+	// at is where to go on after the last record that was found.
 	at      int64
 	found   []Record // in the direction of reading
 	scanned int

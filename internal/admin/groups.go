@@ -49,16 +49,18 @@ type Member struct {
 	Target     map[string][]int32 `json:"targetAssignment,omitempty"`
 }
 
-// ListGroups returns the consumer groups by name. Groups of other kinds, such as Connect's, are left out.
-func ListGroups(ctx context.Context, c *client.Client) ([]ListedGroup, error) {
-	groups := []ListedGroup{}
+// ListGroups returns the consumer groups by name. Groups of other kinds, such as Connect's, are left out. Beside an
+// error it returns the groups of the other brokers.
+func ListGroups(ctx context.Context, c *client.Client) (groups []ListedGroup, err error) {
+	groups = []ListedGroup{}
 	for _, shard := range c.RequestSharded(ctx, kmsg.NewPtrListGroupsRequest()) {
 		if shard.Err != nil {
-			return nil, shard.Err
+			err = cmp.Or(err, shard.Err)
+			continue
 		}
 		resp := shard.Resp.(*kmsg.ListGroupsResponse)
-		if err := client.Refusal(resp.ErrorCode, nil); err != nil {
-			return nil, fmt.Errorf("the groups of broker %d: %w", shard.Meta.NodeID, err)
+		if refusal := client.Refusal(resp.ErrorCode, nil); refusal != nil {
+			err = cmp.Or(err, fmt.Errorf("the groups of broker %d: %w", shard.Meta.NodeID, refusal))
 		}
 		for _, g := range resp.Groups {
 			if isConsumerProtocol(g.ProtocolType) {
@@ -68,7 +70,7 @@ func ListGroups(ctx context.Context, c *client.Client) ([]ListedGroup, error) {
 		}
 	}
 	slices.SortFunc(groups, func(a, b ListedGroup) int { return cmp.Compare(a.Name, b.Name) })
-	return groups, nil
+	return groups, err
 }
 
 // A group that only stores offsets has no protocol type.
@@ -188,7 +190,7 @@ type Position struct {
 }
 
 // Positions returns the group's place in each partition that it has committed or been assigned, in order. The end of
-// a partition without a leader is not known.
+// a partition without a leader is not known. If only some ends cannot be learnt, it returns the positions beside the error.
 func (g *Group) Positions(ctx context.Context, c *client.Client, topics Topics) ([]Position, error) {
 	commits, err := Commits(ctx, c, g.Name)
 	if err != nil {
@@ -206,9 +208,6 @@ func (g *Group) Positions(ctx context.Context, c *client.Client, topics Topics) 
 		}
 	}
 	ends, err := ListOffsets(ctx, c, slices.DeleteFunc(Sorted(owners), topics.IsOffline), OffsetQuery{TimeMs: Latest})
-	if err != nil {
-		return nil, err
-	}
 	positions := []Position{}
 	for _, tp := range Sorted(owners) {
 		p := Position{Topic: tp.Topic, Partition: tp.Partition, MemberID: owners[tp]}
@@ -225,5 +224,5 @@ func (g *Group) Positions(ctx context.Context, c *client.Client, topics Topics) 
 		}
 		positions = append(positions, p)
 	}
-	return positions, nil
+	return positions, err
 }

@@ -70,7 +70,7 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 	var properties Properties
 	properties.Set("bootstrap.servers", strings.Join(seeds, ","), "")
 	properties.Set("client.id", "klamm-console", "")
-	properties.Set("default.api.timeout.ms", "4000", "")
+	properties.Set("default.api.timeout.ms", "8000", "")
 	s, err := translate(Producer, properties, func(string) {})
 	if err != nil {
 		return nil, err
@@ -79,7 +79,8 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 		return nil, errors.New("no broker is running")
 	}
 	c := &Client{settings: s, notice: func(string) {}}
-	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), ForgetDeadBrokers())...); err != nil {
+	// It lives too briefly to need ForgetDeadBrokers, whose refresh can hand a request the broker that has just failed it.
+	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial))...); err != nil {
 		return nil, err
 	}
 	// One at a time: a login that is broken off would be logged by its broker.

@@ -20,6 +20,7 @@ type brokersPage struct {
 
 type brokerRow struct {
 	admin.Broker
+	HasAnswered       bool
 	Leaders, Replicas int
 	Rate              *admin.Rate
 	Dirs              []dirRow
@@ -82,7 +83,7 @@ func describeBrokers(v *visit) (rows []*brokerRow, err error) {
 	}
 	dirs, err := admin.Dirs(v.ctx, v.client, nil)
 	for _, b := range brokers {
-		row := &brokerRow{Broker: b, Leaders: leaders[b.ID], Replicas: replicas[b.ID]}
+		row := &brokerRow{Broker: b, HasAnswered: activity[b.ID] != nil, Leaders: leaders[b.ID], Replicas: replicas[b.ID]}
 		if a := activity[b.ID]; a != nil && len(a.Throughput) > 0 {
 			row.Rate = &a.Throughput[len(a.Throughput)-1].Rate
 		}
@@ -133,7 +134,7 @@ func showBroker(v *visit) (any, error) {
 		return nil, admin.NotFound("broker", id, nil)
 	}
 	p := &brokerPage{brokerRow: rows[i]}
-	if p.Fenced {
+	if !p.HasAnswered {
 		p.SettingsProblem = "A broker tells its settings only while it is up."
 		return p, nil
 	}

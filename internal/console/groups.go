@@ -16,10 +16,17 @@ type groupRow struct {
 	Lag *admin.Lag
 }
 
+type groupsPage struct {
+	Groups list[groupRow]
+	// Gap says why some may be missing.
+	Gap string
+}
+
 func showGroups(v *visit) (any, error) {
+	p := &groupsPage{}
 	groups, err := admin.ListGroups(v.ctx, v.client)
 	if err != nil {
-		return nil, err
+		p.Gap = sentence(err)
 	}
 	activity, err := admin.ClusterActivity(v.ctx, v.client, admin.ActivityRequest{Groups: true})
 	groups = search(v, groups, func(g admin.ListedGroup) string { return g.Name })
@@ -28,7 +35,8 @@ func showGroups(v *visit) (any, error) {
 			return cmp.Compare(activity.Groups[b.Name].Records, activity.Groups[a.Name].Records)
 		})
 	}
-	return mapRows(paginate(v, "page", groups), func(g admin.ListedGroup) groupRow { return groupRow{g, known(activity.Groups, g.Name)} }), err
+	p.Groups = mapRows(paginate(v, "page", groups), func(g admin.ListedGroup) groupRow { return groupRow{g, known(activity.Groups, g.Name)} })
+	return p, err
 }
 
 // groupName takes the name as it is, and only from the address.
@@ -38,8 +46,9 @@ type groupPage struct {
 	Group     *admin.Group
 	Members   list[admin.Member]
 	Positions list[positionRow]
-	// Lag is nil until the group has committed. Sampled is the coordinator's latest measurement, if it has one.
-	Lag     *int64
+	// Lag is nil until the group has committed, and while a partition's end is not known.
+	Lag *int64
+	// Sampled is the coordinator's latest measurement, if it has one.
 	Sampled *admin.Lag
 }
 
@@ -58,7 +67,10 @@ func (v *visit) group() (*admin.Group, []admin.Position, error) {
 		return nil, nil, err
 	}
 	positions, err := g.Positions(v.ctx, v.client, topics)
-	return g, positions, err
+	if positions == nil {
+		return nil, nil, err
+	}
+	return g, positions, nil // an end that a leader has not told is shown as not known
 }
 
 func showGroup(v *visit) (any, error) {
@@ -70,6 +82,9 @@ func showGroup(v *visit) (any, error) {
 	for _, position := range positions {
 		if position.Lag != nil {
 			p.Lag = new(*cmp.Or(p.Lag, new(int64)) + max(*position.Lag, 0))
+		} else if position.Offset != nil {
+			p.Lag = nil
+			break
 		}
 	}
 	p.Positions = mapRows(paginate(v, "page", positions), func(position admin.Position) positionRow {

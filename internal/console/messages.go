@@ -169,7 +169,7 @@ func showMessage(v *visit) (any, error) {
 	case err != nil:
 		return nil, err
 	case len(found.Offline) > 0:
-		return nil, refusef(http.StatusServiceUnavailable, "Partition %d has no leader.", partition)
+		return nil, refusef(http.StatusServiceUnavailable, "No leader answers for partition %d.", partition)
 	case len(found.Records) == 0 || found.Records[0].Offset != int64(offset):
 		return nil, refusef(http.StatusNotFound, "Partition %d has no record at offset %d. It is yet to come, or was deleted or compacted.", partition, offset)
 	}

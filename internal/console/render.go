@@ -52,6 +52,9 @@ func (v *visit) render(name string, status int) {
 
 func (v *visit) fail(err error) {
 	v.Problem, v.Data = sentence(err), http.StatusText(statusOf(err))
+	if statusOf(err) == http.StatusServiceUnavailable && v.r.Method == http.MethodGet {
+		v.w.Header().Set("Refresh", "3") // the cause may pass, as during an election
+	}
 	v.render("failure", statusOf(err))
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -12,8 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/auth"
-	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
@@ -160,13 +157,6 @@ func (s *site) checkNode() error {
 }
 
 func (s *site) isStandby() bool { return s.Node.Role() != metadata.Primary }
-
-// connect returns a client for one request. It holds nothing that could be out of date, or another user's.
-func (s *site) connect(ctx context.Context, caller auth.Caller) (*client.Client, error) {
-	return client.Within(ctx, s.Node.Seeds(), func(ctx context.Context, address string) (net.Conn, error) {
-		return s.Node.DialAs(ctx, caller, address)
-	})
-}
 
 // refusal is an error of the console's own.
 type refusal struct {

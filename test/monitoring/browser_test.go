@@ -144,6 +144,7 @@ func (b *browser) inspect(name string) {
 	b.awaitValue(`[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].filter(e => !e.labels.length && !e.ariaLabel).map(e => e.name)`, "^$")
 	b.awaitValue(`performance.getEntriesByType("resource").map(r => r.name).filter(url => !url.startsWith(location.origin + "/"))`, "^$")
 	b.awaitTrue(`document.documentElement.scrollWidth <= innerWidth`)
+	b.awaitValue(`[...document.querySelectorAll(".tiles dd")].filter(e => e.scrollWidth > e.clientWidth).map(e => e.innerText)`, "^$")
 	if *screenshots == "" {
 		return
 	}

@@ -36,6 +36,7 @@ func TestConsoleInChromium(t *testing.T) {
 	x.changesTheTopic()
 	x.resetsAGroup()
 	x.usesTheKeyboard()
+	x.searchesDuringARefresh()
 	x.watchesTheTraffic()
 	x.losesABroker()
 	x.deletesTheTopic()
@@ -197,6 +198,18 @@ func (x tour) usesTheKeyboard() {
 	x.awaitTrue(`(localStorage.clear(), true)`)
 }
 
+// searchesDuringARefresh holds a search back until the list's own refresh has had its turn.
+func (x tour) searchesDuringARefresh() {
+	x.open(x.url(1) + "/topics")
+	x.awaitTrue(`(document.addEventListener("htmx:beforeSend", ({target, detail: {xhr}}) => {
+		if (!target.matches("[role=search]")) return;
+		const send = xhr.send.bind(xhr), view = document.querySelector("#view");
+		xhr.send = (body) => htmx.ajax("GET", view.getAttribute("hx-get"), {source: view}).finally(() => send(body));
+	}), true)`)
+	x.fill("[type=search]", "y")
+	x.sees("tbody .name", "^payments$")
+}
+
 func (x tour) watchesTheTraffic() {
 	x.open(x.url(1) + "/group?name=billing")
 	x.sees("#members", "billing-1 .*payments 3 partitions")
@@ -220,11 +233,16 @@ func (x tour) watchesTheTraffic() {
 		x.open(x.url(1) + path)
 		x.inspect("narrow-" + strings.Trim(strings.NewReplacer("/", "-", "?", "-").Replace(path), "-"))
 	}
+	// A table stays scrolled through a refresh.
+	x.open(x.url(1) + "/topics")
+	x.awaitTrue(`(window.before = document.querySelector("#view"), before.scrollLeft = 50, true)`)
+	x.awaitTrue(`!before.isConnected && document.querySelector("#view").scrollLeft === 50`)
 	x.do(chromedp.EmulateViewport(1280, 800))
 }
 
 // losesABroker leaves the overview open: it must change by itself.
 func (x tour) losesABroker() {
+	x.open(x.url(1))
 	x.Node(3).Kill()
 	x.sees("#health", "needs attention Controller 3 does not answer.*Broker 3 is down.*a replica is out of sync, since broker 3 is down")
 	x.sees(".tiles", "Brokers up 2 of 3")
@@ -262,4 +280,13 @@ func (x tour) losesItsOwnNode() {
 	x.open(x.url(3))
 	x.Node(3).Terminate()
 	x.sees("#stale:not([hidden])", "may be out of date")
+
+	// A page that could not be shown comes by itself once it can.
+	x.Node(2).Kill()
+	x.Node(1).Kill()
+	must(x.t, x.Node(3).Launch())
+	await(x.t, func() error { return chromedp.Do(x.ctx, chromedp.Navigate(x.url(3)+"/topics")) })
+	x.sees("main", "cannot show the cluster yet")
+	x.start(1, 2)
+	x.sees("tbody .name", "^page-views payments shipments$")
 }

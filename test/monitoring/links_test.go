@@ -32,6 +32,8 @@ func TestLinksInChromium(t *testing.T) {
 	b.sees("#mirrors tbody", "^east.orders orders 2 0 ")
 	b.follow("#mirrors a")
 	b.follow(`.tabs a[href$="/messages"]`)
+	b.choose("[name=from]", "live") // a mirror has no lag either before its first fetch
+	b.follow("[name=q]")
 	b.sees("#records", "from the east")
 
 	_, err := east.admin.DeleteTopic(t.Context(), "orders")

@@ -59,6 +59,7 @@ func startPrometheus(t *testing.T, c *cluster) prometheus {
 	must(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(shipped(t, "monitoring/alerts.yml")), 0o600))
 	cmd := program(t, "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+address, "--log.level=warn")
 	cmd.Dir, cmd.Stderr = dir, t.Output()
+	rig.DieWithParent(cmd)
 	must(t, cmd.Start())
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	return prometheus{t, address}
@@ -217,6 +218,11 @@ func TestEveryAlertFires(t *testing.T) {
 	for _, name := range groups(`alert: (\w+)`, rules) {
 		unit += fmt.Sprintf("  - {expr: 'count by (alertname) (ALERTS{alertname=%q,alertstate=\"firing\"})', eval_time: 35m, exp_samples: [{labels: '{alertname=%[1]q}', value: 1}]}\n", name)
 	}
+	// Where the controllers are nodes of their own and all are down, no series tells of them.
+	unit += `- interval: 1m
+  input_series: [{series: 'klamm_node_ready{job="klamm"}', values: 1x10}]
+  promql_expr_test: [{expr: 'count by (alertname) (ALERTS)', eval_time: 5m, exp_samples: [{labels: '{alertname="KlammNoActiveController"}', value: 1}]}]
+`
 	cmd := program(t, "promtool", "test", "rules", "unit.yml")
 	cmd.Dir = t.TempDir()
 	must(t, os.WriteFile(filepath.Join(cmd.Dir, "alerts.yml"), []byte(rules), 0o600))

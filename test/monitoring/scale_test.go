@@ -22,6 +22,12 @@ func TestTenThousandTopicsArePagedAndTheirSeriesBounded(t *testing.T) {
 		must(t, err)
 		must(t, created.Error())
 	}
+	await(t, func() error { // a creation waits only some seconds for the broker
+		if leaders := web.Metrics()["klamm_leaders"]; leaders != 100_000 {
+			return fmt.Errorf("%v partitions are led", leaders)
+		}
+		return nil
+	})
 	conn := rig.Dial(t, c.Node(1).Address)
 	for _, name := range names[:1100] {
 		conn.Write(name, 0, "x")
@@ -39,7 +45,7 @@ func TestTenThousandTopicsArePagedAndTheirSeriesBounded(t *testing.T) {
 	began := time.Now()
 	metrics := web.Metrics()
 	t.Logf("/metrics took %v, for %d series", time.Since(began), len(metrics))
-	if others := metrics[`klamm_topic_received_records_total{topic="(other)"}`]; len(metrics) > 4500 || others != 100 || metrics["klamm_leaders"] != 100_000 {
+	if others := metrics[`klamm_topic_received_records_total{topic="(other)"}`]; len(metrics) > 4500 || others != 100 {
 		t.Errorf("%d series, with %v records of other topics", len(metrics), others)
 	}
 }

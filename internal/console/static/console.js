@@ -51,13 +51,21 @@ function linksTo(address) {
   return [...document.links].filter((link) => link.href === address);
 }
 
+/**
+ * How far each card was scrolled sideways before a refresh.
+ * @type {number[]}
+ */
+let scrolled = [];
+
 document.addEventListener("htmx:beforeSwap", () => {
+  scrolled = [...document.querySelectorAll(".flush")].map((card) => card.scrollLeft);
   const link = document.activeElement;
   focused = link instanceof HTMLAnchorElement ? { address: link.href, place: linksTo(link.href).indexOf(link) } : null;
 });
 
 document.addEventListener("htmx:afterSwap", () => {
   markStale(false);
+  document.querySelectorAll(".flush").forEach((card, i) => (card.scrollLeft = scrolled[i] ?? 0));
   if (focused && document.activeElement === document.body) linksTo(focused.address)[focused.place]?.focus({ preventScroll: true });
   document.querySelectorAll(`#records > :nth-child(n + ${tailRows})`).forEach((row) => row.remove());
 });
