@@ -199,7 +199,7 @@ func copyRecords(ctx context.Context, seeds []string, version, worker int, commi
 	if version == 1 {
 		options = append(options, kgo.MaxVersions(kversion.V3_6_0()))
 	}
-	session, err := kgo.NewGroupTransactSession(options...)
+	session, err := kgo.NewGroupTransactSession(append(options, kgo.AlwaysRetryEOF())...)
 	if err != nil {
 		return err
 	}

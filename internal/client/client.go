@@ -105,7 +105,8 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 	s := c.settings
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	own := []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice}), ForgetDeadBrokers()}
+	// Connect has shown that the login works, so a connection that closes early is of a broker that has died.
+	own := []kgo.Opt{kgo.Dialer(s.dial), kgo.WithHooks(&outages{notice: c.notice}), ForgetDeadBrokers(), kgo.AlwaysRetryEOF()}
 	return kgo.NewClient(slices.Concat(s.options, s.roleOptions, own, options)...)
 }
 

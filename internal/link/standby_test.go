@@ -126,7 +126,7 @@ func startPipeline(t *testing.T, seeds []string, partitions int) *pipeline {
 			}),
 		}
 	}
-	session := must(kgo.NewGroupTransactSession(append(common("copy"), kgo.SeedBrokers(seeds...), client.ForgetDeadBrokers(), kgo.TransactionalID("copy"),
+	session := must(kgo.NewGroupTransactSession(append(common("copy"), kgo.SeedBrokers(seeds...), client.ForgetDeadBrokers(), kgo.AlwaysRetryEOF(), kgo.TransactionalID("copy"),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.FetchMaxWait(100*time.Millisecond), kgo.MetadataMinAge(20*time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.RequestRetries(10_000), kgo.UnknownTopicRetries(-1))...))(t)
 	t.Cleanup(session.Close)

@@ -35,7 +35,7 @@ type Load struct {
 func NewClient(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
 	made, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(seeds...), client.ForgetDeadBrokers(), kgo.MetadataMinAge(20 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond),
+		kgo.SeedBrokers(seeds...), client.ForgetDeadBrokers(), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(20 * time.Millisecond), kgo.FetchMaxWait(200 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }), kgo.ProducerLinger(0),
 	}, options...)...)
 	if err != nil {

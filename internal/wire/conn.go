@@ -33,6 +33,7 @@ type Conn struct {
 	frames     frameReader
 	replyLease lease
 	described  int
+	requests   int
 	hasTurn    bool
 	mutedUntil time.Time
 
@@ -159,6 +160,7 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 		return err
 	}
 	defer c.endRequest()
+	c.requests++
 	call.maxElements = route.MaxElements
 	frame, err := c.frames.read(size, route.Budget)
 	if err != nil {
@@ -171,7 +173,14 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 	return handler.Serve(call)
 }
 
+// youngRequests are ApiVersions, its repeat at a lower version, and a first request.
+const youngRequests = 3
+
 func (c *Conn) close() {
+	// franz-go takes an orderly close before its first reply for a missing login, and fails the send. A reset it retries.
+	if tcp, ok := c.socket.(*net.TCPConn); ok && c.requests <= youngRequests && errors.Is(context.Cause(c.ctx), context.Canceled) {
+		_ = tcp.SetLinger(0)
+	}
 	c.cancel(nil)
 	c.interrupt(closingWriteTimeout)
 	c.replies.close()

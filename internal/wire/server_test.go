@@ -256,3 +256,17 @@ func TestClientDialsAgainAfterACancelledRequest(t *testing.T) {
 		}
 	}
 }
+
+func TestAServerThatStopsResetsItsNewConnections(t *testing.T) {
+	accepted := make(chan struct{})
+	server, address := listen(t, func(*Conn) Handler {
+		close(accepted)
+		return &testHandler{}
+	})
+	socket := dial(t, address)
+	<-accepted
+	server.Close()
+	if _, err := socket.Read(make([]byte, 1)); err == nil || errors.Is(err, io.EOF) {
+		t.Fatalf("the client read %v, which franz-go would not retry", err)
+	}
+}

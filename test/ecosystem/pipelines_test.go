@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/test/harness"
 )
@@ -139,7 +140,7 @@ func (p *pipeline) runFranzGo(t *testing.T, servers []string) {
 		}
 	}
 	options := func(role string, more ...kgo.Opt) []kgo.Opt {
-		if more = append(more, kgo.SeedBrokers(servers...), kgo.WithContext(ctx), kgo.RecordPartitioner(kgo.ManualPartitioner())); role == "send" {
+		if more = append(more, kgo.SeedBrokers(servers...), kgo.WithContext(ctx), client.ForgetDeadBrokers(), kgo.AlwaysRetryEOF(), kgo.RecordPartitioner(kgo.ManualPartitioner())); role == "send" {
 			return more
 		}
 		revoked := func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
