@@ -110,6 +110,13 @@ type pipeline struct {
 	watched atomic.Int64
 }
 
+// groupErrors logs why a client has left its group.
+type groupErrors struct{ t *testing.T }
+
+func (g groupErrors) OnGroupManageError(err error) {
+	g.t.Logf("a client's group session has ended: %v", err)
+}
+
 func startPipeline(t *testing.T, seeds []string, partitions int) *pipeline {
 	p := &pipeline{t: t, seeds: seeds}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -118,7 +125,8 @@ func startPipeline(t *testing.T, seeds []string, partitions int) *pipeline {
 	common := func(group string) []kgo.Opt {
 		var assigned atomic.Int32
 		return []kgo.Opt{
-			kgo.ConsumerGroup(group), kgo.ConsumeTopics("in"), kgo.HeartbeatInterval(50 * time.Millisecond), kgo.Balancers(kgo.RangeBalancer()),
+			rig.RetryDials(), kgo.ConsumerGroup(group), kgo.ConsumeTopics("in"), kgo.HeartbeatInterval(50 * time.Millisecond), kgo.Balancers(kgo.RangeBalancer()),
+			kgo.WithHooks(groupErrors{t}),
 			kgo.OnPartitionsAssigned(func(context.Context, *kgo.Client, map[string][]int32) {
 				if assigned.Add(1) > 1 {
 					t.Errorf("group %s has rebalanced", group)

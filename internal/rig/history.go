@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -43,6 +44,18 @@ func NewClient(t testing.TB, seeds []string, options ...kgo.Opt) *kgo.Client {
 	}
 	t.Cleanup(made.Close)
 	return made
+}
+
+// RetryDials has franz-go take a refused connection for one that timed out. It gives up looking for a coordinator when
+// it picks the same refusing broker twice in a row, and a member of a classic group then leaves it.
+func RetryDials() kgo.Opt {
+	return kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil && ctx.Err() == nil {
+			err = &net.OpError{Op: "dial", Net: network, Err: os.ErrDeadlineExceeded}
+		}
+		return socket, err
+	})
 }
 
 // StartLoad writes until Verify is called.

@@ -140,7 +140,7 @@ func (p *pipeline) runFranzGo(t *testing.T, servers []string) {
 		}
 	}
 	options := func(role string, more ...kgo.Opt) []kgo.Opt {
-		if more = append(more, kgo.SeedBrokers(servers...), kgo.WithContext(ctx), client.ForgetDeadBrokers(), kgo.AlwaysRetryEOF(), kgo.RecordPartitioner(kgo.ManualPartitioner())); role == "send" {
+		if more = append(more, kgo.SeedBrokers(servers...), kgo.WithContext(ctx), client.ForgetDeadBrokers(), kgo.AlwaysRetryEOF(), rig.RetryDials(), kgo.RecordPartitioner(kgo.ManualPartitioner())); role == "send" {
 			return more
 		}
 		revoked := func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
