@@ -39,11 +39,11 @@ func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
 
 	p.mu.Lock()
 	defer p.unlock()
-	switch {
+	switch closed := p.checkWrite(); { // once, since a hold may end at any moment
 	case p.leader == nil:
 		return Produced{}, kerr.NotLeaderForPartition
-	case p.checkWrite() != nil:
-		return Produced{}, p.checkWrite()
+	case closed != nil:
+		return Produced{}, closed
 	case produce.Acks == AcksAll && !p.leader.MeetsMinimum():
 		return Produced{}, p.notEnoughReplicas()
 	case refusal != nil:
