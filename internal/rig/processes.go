@@ -89,11 +89,11 @@ func NewProcesses(program Program, dir string, specs []NodeSpec) (*Processes, er
 		var listeners []string
 		var brokerErr, controllerErr error
 		if strings.Contains(spec.Roles, "broker") {
-			p.Address, brokerErr = c.reserve()
+			p.Address, brokerErr = c.Reserve()
 			listeners = append(listeners, "PLAINTEXT://"+p.Address)
 		}
 		if strings.Contains(spec.Roles, "controller") {
-			p.ControllerAddress, controllerErr = c.reserve()
+			p.ControllerAddress, controllerErr = c.Reserve()
 			listeners = append(listeners, "CONTROLLER://"+p.ControllerAddress)
 			voters = append(voters, fmt.Sprintf("%d@%s", p.ID, p.ControllerAddress))
 		}
@@ -114,7 +114,8 @@ func NewProcesses(program Program, dir string, specs []NodeSpec) (*Processes, er
 	return c, nil
 }
 
-func (c *Processes) reserve() (string, error) {
+// Reserve returns an address on loopback that is kept free until Close.
+func (c *Processes) Reserve() (string, error) {
 	port, release, err := node.ReservePort()
 	if err == nil {
 		c.releases = append(c.releases, release)

@@ -172,7 +172,7 @@ func (p *Provider) Token(user string, other map[string]any) string {
 // AddListener gives a node that is stopped another listener, and returns its address.
 func (c *Processes) AddListener(id int, name, protocol string) (string, error) {
 	const mapKey = "listener.security.protocol.map"
-	address, err := c.reserve()
+	address, err := c.Reserve()
 	p := c.Node(id)
 	if p.Properties[mapKey] == "" {
 		p.Properties[mapKey] = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT"
