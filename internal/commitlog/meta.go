@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"math/rand/v2"
 	"path/filepath"
 
@@ -44,7 +43,8 @@ type meta struct {
 	cleaned, horizonMs int64
 }
 
-func newGeneration() int64 { return 1 + rand.Int64N(math.MaxInt64) }
+// newGeneration is always of one width, so that the same writes give files of the same sizes.
+func newGeneration() int64 { return rand.Int64() | 1<<62 }
 
 func (m meta) exists() bool { return m.generation != 0 }
 

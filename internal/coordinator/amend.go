@@ -12,7 +12,7 @@ func Amend[M Machine](machine M, event func(M, *Step), store func(batch.Batch) e
 	var w write
 	now := time.Now()
 	flush := func() error {
-		b, err := build(w.records, batch.None, now.UnixMilli())
+		b, err := BuildBatch(w.records, batch.None, now.UnixMilli())
 		if w = (write{}); err != nil {
 			return err
 		}

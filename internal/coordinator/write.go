@@ -92,7 +92,7 @@ func (s *shard[M]) append(w *write) error {
 	if len(records) == 0 {
 		return nil
 	}
-	b, err := build(records, s.settings.Codec, time.Now().UnixMilli())
+	b, err := BuildBatch(records, s.settings.Codec, time.Now().UnixMilli())
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,8 @@ func (s *shard[M]) append(w *write) error {
 	return nil
 }
 
-func build(records []Record, codec batch.Codec, nowMs int64) (batch.Batch, error) {
+// BuildBatch returns the batch that stores a run of records, or runs that join.
+func BuildBatch(records []Record, codec batch.Codec, nowMs int64) (batch.Batch, error) {
 	producer := batch.NoProducer
 	switch first := records[0]; {
 	case first.Marker != nil:

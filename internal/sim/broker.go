@@ -1,47 +1,37 @@
 package sim
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-const heartbeatInterval = 500 * time.Millisecond
+// tickInterval is the longest time between two heartbeats of a broker, and between two looks at its replicas.
+const tickInterval = 800 * time.Millisecond
 
 // broker is a machine. It outlasts its processes.
 type broker struct {
 	*world
 	id      int32
 	disk    *disk
-	running *run // nil while it is down
+	skew    time.Duration // of the clock that its coordinators read
+	running *run          // nil while it is down
 	// lostAfterEpoch is the last broker epoch that had been given out when it last lost data.
 	lostAfterEpoch int64
 }
 
-type disk struct {
-	id         protocol.UUID
-	logs       [partitions]log
-	cleanEpoch int64
-}
-
-func (w *world) newID() (id protocol.UUID) {
-	binary.BigEndian.PutUint64(id[8:], w.unique())
-	return id
-}
-
-func (w *world) newDisk() *disk { return &disk{id: w.newID(), cleanEpoch: -1} }
-
 // run is one process of a broker.
 type run struct {
 	*broker
-	epoch       int64           // 0 until it has registered
-	image       *metadata.Image // nil until it has applied its registration
-	replicas    [partitions]*replica
-	pausedUntil time.Time
+	registration controller.Registration
+	epoch        int64           // 0 until it has registered
+	image        *metadata.Image // nil until it has applied its registration
+	replicas     [maxPartitions]*replica
+	pausedUntil  time.Time
 }
 
 // do runs work in the process, once it is awake, unless it has ended.
@@ -49,132 +39,144 @@ func (r *run) do(work func()) {
 	switch {
 	case r.running != r:
 	case r.now.Before(r.pausedUntil):
-		r.after(r.pausedUntil.Sub(r.now)+r.within(time.Millisecond), func() { r.do(work) })
+		r.later(r.pausedUntil.Sub(r.now)+r.within(time.Millisecond), work)
 	default:
 		work()
 	}
 }
 
-func (r *run) every(longest time.Duration, work func()) {
-	r.after(longest/2+r.within(longest/2), func() {
-		r.do(func() {
-			work()
-			r.every(longest, work)
-		})
-	})
-}
+func (r *run) later(delay time.Duration, work func()) { r.after(delay, func() { r.do(work) }) }
 
 func (b *broker) start() {
 	if b.running != nil {
 		return
 	}
 	b.note("broker %d starts", b.id)
-	r := &run{broker: b}
-	registration := controller.Registration{CleanEpoch: b.disk.cleanEpoch, Broker: metadata.Broker{
+	r := &run{broker: b, registration: controller.Registration{CleanEpoch: b.disk.cleanEpoch, Broker: metadata.Broker{
 		ID: b.id, Incarnation: b.newID(), Dirs: []protocol.UUID{b.disk.id}, Features: metadata.SupportedFeatures(),
-	}}
+	}}}
 	b.running, b.disk.cleanEpoch = r, -1
-	r.every(heartbeatInterval, func() {
-		if r.epoch == 0 {
-			r.register(registration)
-		} else {
-			r.heartbeat()
-		}
-	})
-	r.every(200*time.Millisecond, r.pullMetadata)
-	r.every(150*time.Millisecond, func() {
-		for _, replica := range r.replicas {
-			if replica != nil {
-				replica.tick()
-			}
-		}
-	})
+	r.tick()
 }
 
-func (r *run) register(registration controller.Registration) {
+func (r *run) tick() {
+	if r.epoch == 0 {
+		r.register()
+	} else {
+		r.heartbeat()
+	}
+	for _, replica := range r.replicas {
+		if replica != nil {
+			replica.tick()
+		}
+	}
+	r.later(tickInterval/2+r.within(tickInterval/2), r.tick)
+}
+
+func (r *run) register() {
 	r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
-		decision, epoch, err := c.Register(image, registration, r.now)
+		decision, epoch, err := c.Register(image, r.registration, r.now)
 		if err != nil {
 			return decision, nil
 		}
-		return decision, func() { r.epoch = max(r.epoch, epoch) }
+		return decision, func() {
+			r.epoch = max(r.epoch, epoch)
+			r.heartbeat()
+		}
 	})
 }
 
+// heartbeat also brings the metadata, should a change have been lost on its way.
 func (r *run) heartbeat() {
-	beat := controller.Heartbeat{BrokerID: r.id, BrokerEpoch: r.epoch}
+	beat, known := controller.Heartbeat{BrokerID: r.id, BrokerEpoch: r.epoch}, r.image
 	if r.image != nil {
 		if self := r.image.Broker(r.id); self.Fenced {
 			beat.AppliedEpoch = self.Epoch
 		}
 		beat.LogEnds = r.leaderlessLogs()
 	}
-	r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
+	r.ask(func(c *controller.Controller, image *metadata.Image) (decision controller.Decision, onReply func()) {
 		due, err := c.Heartbeat(image, beat, r.now)
-		switch {
-		case err != nil:
-			// Its registration has been replaced, so the process stops, and is started again.
-			return controller.Decision{}, func() { r.kill(); r.after(time.Second, r.start) }
-		case due:
-			return c.Tick(image, r.now), nil
+		if due {
+			decision = c.Tick(image, r.now)
 		}
-		return controller.Decision{}, nil
+		switch {
+		case err != nil: // its registration has been replaced, so the process stops, and is started again
+			onReply = func() { r.kill(); r.after(time.Second, r.start) }
+		case image != known:
+			onReply = func() { r.apply(image) }
+		}
+		return decision, onReply
 	})
 }
 
 func (r *run) leaderlessLogs() (ends []controller.LogEnd) {
-	for index, replica := range r.replicas {
+	for _, replica := range r.replicas {
 		if replica != nil && replica.described.Leader == metadata.NoLeader {
 			ends = append(ends, controller.LogEnd{
-				TopicID: r.image.Topic(topicName).ID, Partition: int32(index), LeaderEpoch: replica.described.LeaderEpoch,
-				LastEpoch: replica.log.lastEpoch(), EndOffset: replica.log.EndOffset(),
+				TopicID: replica.topicID, Partition: replica.partition.Partition, LeaderEpoch: replica.described.LeaderEpoch,
+				LastEpoch: replica.log.LastEpoch(), EndOffset: replica.log.EndOffset(),
 			})
 		}
 	}
 	return ends
 }
 
-// pullMetadata brings a later image, though not always the latest, and may skip some as a snapshot does.
-func (r *run) pullMetadata() {
-	r.ask(func(_ *controller.Controller, _ *metadata.Image) (controller.Decision, func()) {
-		images := r.quorum.images
-		image := images[max(0, len(images)-1-r.random.IntN(3))]
-		return controller.Decision{}, func() { r.apply(image) }
-	})
-}
-
+// apply takes a later image, and may skip some as a snapshot does.
 func (r *run) apply(image *metadata.Image) {
 	if self := image.Broker(r.id); self == nil || self.Epoch != r.epoch || r.image != nil && image.Index() <= r.image.Index() {
 		return
 	}
 	r.image = image
-	topic := image.Topic(topicName)
-	if topic == nil {
+	for _, p := range r.partitions {
+		if topic := image.Topic(p.Topic); topic != nil {
+			r.applyPartition(p, isr.View{Image: image, Topic: topic, Partition: topic.Partition(p.Partition)})
+		}
+	}
+}
+
+func (r *run) applyPartition(p *partition, view isr.View) {
+	isAssigned := slices.Contains(view.Partition.Replicas, r.id) && view.Partition.Dir(r.id) == r.disk.id
+	if !isAssigned || r.isLeftOver(p, view.Partition) {
+		if old := r.replicas[p.slot]; old != nil {
+			old.resign()
+		}
+		r.replicas[p.slot] = nil
+		r.removeLog(p)
+	}
+	if !isAssigned {
 		return
 	}
-	for index, p := range topic.Partitions() {
-		if !slices.Contains(p.Replicas, r.id) || p.Dir(r.id) != r.disk.id {
-			r.replicas[index], r.disk.logs[index] = nil, log{}
-			continue
-		}
-		if r.replicas[index] == nil {
-			r.replicas[index] = &replica{run: r, index: index, log: &r.disk.logs[index]}
-		}
-		r.replicas[index].assume(topic, p)
+	if r.replicas[p.slot] == nil {
+		r.replicas[p.slot] = &replica{run: r, partition: p, topicID: view.Topic.ID, log: r.ensureLog(p)}
 	}
+	r.replicas[p.slot].assume(view)
+}
+
+// isLeftOver reports whether a replica that is being added has a compacted log from before, for which no tombstone
+// has waited.
+func (r *run) isLeftOver(p *partition, described *metadata.Partition) bool {
+	held := r.replicas[p.slot]
+	return r.plan.compacts && described.Leader != metadata.NoLeader && slices.Contains(described.Adding, r.id) &&
+		!slices.Contains(described.Claimants(), r.id) &&
+		(held == nil || held.described.Leader == metadata.NoLeader || !slices.Contains(held.described.Adding, r.id))
 }
 
 // kill ends the process. The machine keeps what it wrote, synced or not.
 func (b *broker) kill() {
+	if b.running != nil {
+		b.end()
+		b.recoverLogs(b.disk.fs)
+	}
+}
+
+func (b *broker) end() {
 	r := b.running
 	if r == nil {
 		return
 	}
 	b.note("broker %d ends", b.id)
 	b.running = nil
-	for i := range b.disk.logs {
-		b.disk.logs[i].highWatermark = b.random.Int64N(b.disk.logs[i].highWatermark + 1) // from a checkpoint of any age
-	}
 	if since := b.now; b.oneIn(2) {
 		b.send(b.id, controllerID, func() {
 			if c := b.quorum.active; c != nil {
@@ -194,17 +196,16 @@ func (r *run) stop() {
 		decision, _ := c.HandOver(image, r.id, epoch) // a refusal comes with no records
 		return decision, nil
 	})
-	r.after(r.within(time.Second), func() {
-		r.do(func() {
-			r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
-				decision, _ := c.ShutDown(image, r.id, epoch)
-				return decision, nil
-			})
-			for i := range r.disk.logs {
-				r.disk.logs[i].sync()
-			}
-			r.kill()
-			r.disk.cleanEpoch = epoch
+	r.later(r.within(time.Second), func() {
+		r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
+			decision, _ := c.ShutDown(image, r.id, epoch)
+			return decision, nil
 		})
+		for _, l := range r.disk.logs {
+			r.takeCheckpoint(l)
+		}
+		r.kill()
+		r.disk.cleanEpoch = epoch
+		r.restartLater(r.broker)
 	})
 }

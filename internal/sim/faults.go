@@ -8,84 +8,61 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const (
-	stormLength   = time.Minute
-	progressLimit = time.Minute
-)
-
-// found starts every node, and creates the topic.
-func (w *world) found() {
-	w.startQuorum()
-	for _, b := range w.brokers {
-		b.start()
-	}
-	w.runUntil(progressLimit, func() bool {
-		return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !w.quorum.image().Broker(b.id).Active() })
-	})
-	decision, resp := w.quorum.active.CreateTopics(w.quorum.image(), &kmsg.CreateTopicsRequest{
-		Topics: []kmsg.CreateTopicsRequestTopic{{Topic: topicName, NumPartitions: partitions, ReplicationFactor: factor}},
-	})
-	if w.commit(decision); resp.Topics[0].ErrorCode != 0 {
-		w.fail("cannot create the topic: error %d", resp.Topics[0].ErrorCode)
-	}
-}
+const stormLength = 30 * time.Second
 
 // storm throws faults. Each seed leaves some kinds out, and has its own pace, so that rare ones get their turn.
 func (w *world) storm() {
+	anywhere := func(fault func(*broker)) func() { return func() { fault(pick(w, w.brokers...)) } }
 	faults := slices.DeleteFunc([]func(){
-		w.killOne, w.killAll, w.stopOne, w.pauseOne, w.cutPower, w.cutAllPower, w.wipeOne,
-		w.cutLink, w.isolateOne, w.stopQuorum, w.reassign, w.changeMinimum, w.electPreferred,
-	}, func(func()) bool { return w.oneIn(3) })
-	pace := time.Second + w.within(8*time.Second)
-	w.network.isLossy = !w.oneIn(4)
-	for end := w.now.Add(stormLength); w.now.Before(end) && w.failure == nil && len(faults) > 0; {
-		w.runUntil(w.within(pace), func() bool { return false })
-		faults[w.random.IntN(len(faults))]()
+		anywhere(w.killOne), anywhere(w.stopOne), anywhere(w.pauseOne), anywhere(w.cutPower), anywhere(w.wipeOne),
+		anywhere(w.isolateOne), anywhere(w.estrangeOne), w.killAll, w.cutAllPower, w.cutLink, w.stopQuorum,
+		w.reassign, w.changeMinimum, w.electPreferred, w.growInput,
+	}, func(func()) bool { return w.oneIn(2) })
+	pace := time.Second + w.within(9*time.Second)
+	w.isStormy = true
+	for end := w.now.Add(stormLength); w.now.Before(end) && w.failure == nil; {
+		if w.runFor(w.within(pace)); len(faults) > 0 {
+			w.Counts[Faults]++
+			pick(w, faults...)()
+		}
 	}
 }
 
-func (w *world) heal() {
-	w.note("the faults end")
-	w.network.isLossy = false
-	w.runUntil(10*time.Second, func() bool { return false }) // each fault has set a time for its own end
-	w.setMinimum(2)
-	if !w.runUntil(progressLimit, w.isWhole) {
-		w.fail("the cluster does not become whole again")
+// ambush may strike a broker that has just written, since few faults at random times would find work half done.
+func (w *world) ambush(b *broker) {
+	if w.isStormy && w.oneIn(w.plan.ambushOdds) {
+		w.Counts[Faults]++
+		fault := pick(w, w.killOne, w.cutPower, w.pauseOne, w.isolateOne, w.estrangeOne)
+		w.after(w.within(pick(w, time.Microsecond, 3*w.plan.latency)), func() {
+			if w.isStormy {
+				fault(b)
+			}
+		})
 	}
-	w.expectCommits("in a healthy cluster")
 }
 
-// loseOneForGood holds one fault for ever, since healing at random hides livelocks.
-func (w *world) loseOneForGood() {
-	w.isolate(w.anyBroker().id)
-	w.expectCommits("with one broker cut off")
-}
+func (w *world) restartLater(b *broker) { w.after(w.within(4*time.Second), b.start) }
 
-func (w *world) restartLater(b *broker) { w.after(time.Second+w.within(5*time.Second), b.start) }
-
-func (w *world) killOne() {
-	b := w.anyBroker()
+func (w *world) killOne(b *broker) {
 	b.kill()
 	w.restartLater(b)
 }
 
 func (w *world) killAll() {
 	for _, b := range w.brokers {
-		b.kill()
-		w.restartLater(b)
+		w.killOne(b)
 	}
 }
 
-func (w *world) stopOne() {
-	if r := w.anyBroker().running; r != nil && w.now.After(r.pausedUntil) {
+func (w *world) stopOne(b *broker) {
+	if r := b.running; r != nil && w.now.After(r.pausedUntil) {
 		r.stop()
-		w.after(4*time.Second+w.within(5*time.Second), r.start)
 	}
 }
 
-func (w *world) pauseOne() {
-	if r := w.anyBroker().running; r != nil {
-		r.pausedUntil = w.now.Add(w.within(3 * time.Second))
+func (w *world) pauseOne(b *broker) {
+	if r := b.running; r != nil {
+		r.pausedUntil = w.now.Add(w.within(5 * time.Second))
 		w.note("broker %d pauses until %v", r.id, r.pausedUntil.Sub(start))
 	}
 }
@@ -94,28 +71,23 @@ func (w *world) pauseOne() {
 // min.insync.replicas at a time.
 func (w *world) mayDamage(b *broker) bool {
 	if w.damaged != nil && w.damaged != b {
-		image := w.quorum.image()
-		if image.Broker(w.damaged.id).Epoch <= w.damaged.lostAfterEpoch {
+		if w.quorum.image.Broker(w.damaged.id).Epoch <= w.damaged.lostAfterEpoch ||
+			slices.ContainsFunc(w.partitions, func(p *partition) bool { return len(p.described.ISR) < 2 }) {
 			return false
-		}
-		for _, p := range w.topic().Partitions() {
-			if len(p.ISR) < 2 {
-				return false
-			}
 		}
 	}
 	w.damaged = b
 	return true
 }
 
-func (w *world) cutPower() {
-	if b := w.anyBroker(); w.isSynced || w.mayDamage(b) {
+func (w *world) cutPower(b *broker) {
+	if w.plan.isSynced || w.mayDamage(b) {
 		b.losePower()
 	}
 }
 
 func (w *world) cutAllPower() {
-	if w.isSynced {
+	if w.plan.isSynced {
 		for _, b := range w.brokers {
 			b.losePower()
 		}
@@ -127,22 +99,19 @@ func (b *broker) losePower() {
 	if r := b.running; r != nil && b.Sabotage == ClaimCleanStop {
 		b.disk.cleanEpoch = r.epoch
 	}
-	b.kill()
-	for i := range b.disk.logs {
-		log := &b.disk.logs[i]
-		log.truncate(log.synced + b.random.Int64N(log.EndOffset()-log.synced+1))
-	}
-	if !b.isSynced {
-		b.lostAfterEpoch = b.quorum.image().Cluster().LastBrokerEpoch
+	b.end()
+	b.recoverLogs(b.disk.fs.Crash(b.random.Uint64()))
+	if !b.plan.isSynced {
+		b.lostAfterEpoch = b.quorum.image.Cluster().LastBrokerEpoch
 	}
 	b.restartLater(b)
 }
 
-func (w *world) wipeOne() {
-	if b := w.anyBroker(); w.mayDamage(b) {
+func (w *world) wipeOne(b *broker) {
+	if w.mayDamage(b) {
 		w.note("broker %d gets a new disk", b.id)
-		b.kill()
-		b.disk, b.lostAfterEpoch = w.newDisk(), w.quorum.image().Cluster().LastBrokerEpoch
+		b.end()
+		b.disk, b.lostAfterEpoch = w.newDisk(), w.quorum.image.Cluster().LastBrokerEpoch
 		w.restartLater(b)
 	}
 }
@@ -151,29 +120,32 @@ func (w *world) cutLink() {
 	nodes := int32(len(w.brokers)) + 1
 	l := link{w.random.Int32N(nodes), w.random.Int32N(nodes)}
 	w.note("node %d cannot reach node %d", l.from, l.to)
-	w.network.cut[l] = true
-	w.mendLater(l)
+	w.sever(l)
 }
 
-func (w *world) mendLater(l link) {
-	w.after(w.within(9*time.Second), func() { delete(w.network.cut, l) })
-}
-
-func (w *world) isolateOne() {
-	for _, l := range w.isolate(w.anyBroker().id) {
-		w.mendLater(l)
-	}
-}
-
-func (w *world) isolate(id int32) (links []link) {
-	w.note("broker %d is cut off", id)
-	for other := range int32(len(w.brokers)) + 1 {
-		links = append(links, link{id, other}, link{other, id})
-	}
+// sever cuts links, each for a time of its own.
+func (w *world) sever(links ...link) {
+	least := w.within(6 * time.Second)
 	for _, l := range links {
-		w.network.cut[l] = true
+		w.network.cut[l.from][l.to] = true
+		w.after(least+w.within(2*time.Second), func() { w.network.cut[l.from][l.to] = false })
 	}
-	return links
+}
+
+// isolateOne leaves a broker its clients.
+func (w *world) isolateOne(b *broker) {
+	w.note("broker %d is cut off from the other nodes", b.id)
+	var links []link
+	for other := range int32(len(w.brokers)) + 1 {
+		links = append(links, link{b.id, other}, link{other, b.id})
+	}
+	w.sever(links...)
+}
+
+// estrangeOne lets a broker go on with its peers as if it still led.
+func (w *world) estrangeOne(b *broker) {
+	w.note("broker %d is cut off from the controller", b.id)
+	w.sever(link{b.id, controllerID}, link{controllerID, b.id})
 }
 
 func (w *world) stopQuorum() {
@@ -184,19 +156,19 @@ func (w *world) stopQuorum() {
 
 // reassign moves a partition, or cancels its move. The controller may refuse either.
 func (w *world) reassign() {
-	c := w.quorum.active
+	c, p := w.quorum.active, pick(w, w.partitions...)
 	if c == nil {
 		return
 	}
-	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: w.random.Int32N(partitions)}
+	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: p.Partition}
 	if !w.oneIn(4) {
 		for _, i := range w.random.Perm(len(w.brokers))[:factor] {
 			move.Replicas = append(move.Replicas, int32(i)+1)
 		}
 	}
-	w.note("partition %d is reassigned to %v", move.Partition, move.Replicas)
-	decision, _ := c.AlterReassignments(w.quorum.image(), &kmsg.AlterPartitionAssignmentsRequest{
-		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: topicName, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{move}}},
+	w.note("%v is reassigned to %v", p, move.Replicas)
+	decision, _ := c.AlterReassignments(w.quorum.image, &kmsg.AlterPartitionAssignmentsRequest{
+		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{move}}},
 	})
 	w.commit(decision)
 }
@@ -209,18 +181,20 @@ func (w *world) setMinimum(replicas int) {
 		return
 	}
 	w.note("min.insync.replicas is set to %d", replicas)
-	decision, _ := c.IncrementalAlterConfigs(w.quorum.image(), &kmsg.IncrementalAlterConfigsRequest{
-		Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topicName,
+	req := &kmsg.IncrementalAlterConfigsRequest{}
+	for topic := range w.quorum.image.Topics() {
+		req.Resources = append(req.Resources, kmsg.IncrementalAlterConfigsRequestResource{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic.Name,
 			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: "min.insync.replicas", Value: new(strconv.Itoa(replicas))}},
-		}},
-	})
+		})
+	}
+	decision, _ := c.IncrementalAlterConfigs(w.quorum.image, req)
 	w.commit(decision)
 }
 
 func (w *world) electPreferred() {
 	if c := w.quorum.active; c != nil {
-		decision, _ := c.ElectLeaders(w.quorum.image(), &kmsg.ElectLeadersRequest{})
+		decision, _ := c.ElectLeaders(w.quorum.image, &kmsg.ElectLeadersRequest{})
 		w.commit(decision)
 	}
 }

@@ -1,95 +1,71 @@
 package sim
 
-import (
-	"slices"
+import "github.com/klamm-io/klamm/internal/batch"
 
-	"github.com/klamm-io/klamm/internal/metadata"
-)
+// checkFresh checks that an epoch and an offset name one batch only, which lets the other checks compare epochs alone.
+func (r *replica) checkFresh(b batch.Batch) {
+	p := r.partition
+	if b.BaseOffset() < p.writtenEnd[b.LeaderEpoch()] {
+		r.fail("replica divergence: %v has offset %d written twice in epoch %d", p, b.BaseOffset(), b.LeaderEpoch())
+	}
+	p.writtenEnd[b.LeaderEpoch()] = b.LastOffset() + 1
+	r.digest(uint64(b.CRC()))
+}
 
 // commitUpTo raises a replica's high watermark, and checks that logs match below it.
 func (r *replica) commitUpTo(highWatermark int64) {
-	truth := &r.committed[r.index]
-	for offset := r.log.highWatermark; offset < highWatermark; offset++ {
-		switch own := r.log.records[offset]; {
-		case offset == int64(len(*truth)) && r.leader != nil:
-			*truth = append(*truth, own)
-			r.note("partition %d: broker %d commits offset %d", r.index, r.id, offset)
-		case offset >= int64(len(*truth)) || (*truth)[offset] != own:
-			r.fail("partition %d: broker %d shows at offset %d a record that is not the committed one", r.index, r.id, offset)
+	p, from := r.partition, r.log.HighWatermark()
+	if highWatermark <= from {
+		return
+	}
+	for offset := from; offset < min(highWatermark, p.end()); offset++ {
+		if r.log.EpochAt(offset) != p.epochs[offset] {
+			r.fail("replica divergence: %v on broker %d shows at offset %d a record that is not the committed one", p, r.id, offset)
 			return
 		}
 	}
-	r.log.highWatermark = max(r.log.highWatermark, highWatermark)
+	if r.leader != nil && highWatermark > p.end() {
+		r.eachBatch(p.end(), highWatermark, func(b batch.Batch) { r.enter(p, b) })
+		p.hasChanged = true
+	}
+	r.log.SetHighWatermark(highWatermark)
+	switch got := r.log.LastStableOffset(); {
+	case highWatermark > p.end():
+		r.fail("replica divergence: %v on broker %d shows offsets up to %d, of which no leader has committed all", p, r.id, highWatermark)
+	case highWatermark == p.end() && got != p.lastStableOffset():
+		r.fail("%v on broker %d has the last stable offset %d, not %d", p, r.id, got, p.lastStableOffset())
+	}
 }
 
+// checkInvariants runs after every event.
 func (w *world) checkInvariants() {
-	topic := w.topic()
-	if topic == nil {
-		return
-	}
-	for index, p := range topic.Partitions() {
-		w.checkElectable(index, p.ISR)
-		w.checkElectable(index, p.ELR)
-		w.checkLatestOffset(index, p)
+	for _, p := range w.partitions {
+		if p.hasChanged {
+			p.hasChanged = false
+			w.checkElectable(p, p.described.ISR)
+			w.checkElectable(p, p.described.ELR)
+			w.checkLatestOffset(p)
+		}
 	}
 }
 
 // checkElectable holds every replica that the controller would elect to all committed records. It spares a broker
 // whose loss the controller cannot know of yet.
-func (w *world) checkElectable(index int32, ids []int32) {
+func (w *world) checkElectable(p *partition, ids []int32) {
 	for _, id := range ids {
-		b := w.brokers[id-1]
-		if w.quorum.image().Broker(id).Epoch > b.lostAfterEpoch && !b.disk.logs[index].holds(w.committed[index]) {
-			w.fail("partition %d: broker %d may be elected, but lacks some of the %d committed records", index, id, len(w.committed[index]))
+		b, end := w.brokers[id-1], p.end()
+		log := b.disk.logs[p.slot]
+		isComplete := end == 0 || log != nil && log.EndOffset() >= end && log.EpochAt(end-1) == p.epochs[end-1]
+		if !isComplete && w.quorum.image.Broker(id).Epoch > b.lostAfterEpoch {
+			w.fail("lost write: broker %d may be elected for %v, but lacks some of the %d committed records", id, p, end)
 		}
 	}
 }
 
 // checkLatestOffset checks that a leader that answers for the latest offset never gives less than one before it.
-func (w *world) checkLatestOffset(index int32, p *metadata.Partition) {
-	if p.Leader == metadata.NoLeader || w.brokers[p.Leader-1].running == nil {
-		return
-	}
-	r := w.brokers[p.Leader-1].running.replicas[index]
-	if r == nil || r.leader == nil || r.leader.Epoch() != p.LeaderEpoch || r.log.highWatermark < r.leader.Began() {
-		return
-	}
-	if int(r.log.highWatermark) < len(w.committed[index]) {
-		w.fail("partition %d: the latest offset went back from %d to %d", index, len(w.committed[index]), r.log.highWatermark)
-	}
-}
-
-// isWhole reports whether every partition has all its replicas in sync.
-func (w *world) isWhole() bool {
-	for _, p := range w.topic().Partitions() {
-		if p.Reassigning() || len(p.ISR) < len(p.Replicas) || slices.ContainsFunc(p.ISR, w.isStale) {
-			return false
-		}
-	}
-	return true
-}
-
-// isStale reports whether the controller has yet to learn that the run of a broker that it knows has ended.
-func (w *world) isStale(id int32) bool {
-	r := w.brokers[id-1].running
-	return r == nil || r.epoch != w.quorum.image().Broker(id).Epoch
-}
-
-// expectCommits fails unless every partition commits some more records soon.
-func (w *world) expectCommits(situation string) {
-	var goal [partitions]int
-	for index := range goal {
-		goal[index] = len(w.committed[index]) + 5
-	}
-	isReached := func() bool {
-		for index := range goal {
-			if len(w.committed[index]) < goal[index] {
-				return false
-			}
-		}
-		return true
-	}
-	if !w.runUntil(progressLimit, isReached) {
-		w.fail("nothing is committed %s", situation)
+// The last stable offset follows from it; see commitUpTo.
+func (w *world) checkLatestOffset(p *partition) {
+	if r := w.leaderOf(p); r != nil && r.log.HighWatermark() >= r.leader.Began() && r.log.HighWatermark() < p.end() {
+		w.fail("regression: the latest offset of %v went back from %d to %d", p, p.end(), r.log.HighWatermark())
 	}
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"math/rand/v2"
+	"sync"
 
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/controller"
@@ -12,31 +13,28 @@ import (
 type quorum struct {
 	options controller.Options
 	active  *controller.Controller // nil while there is none
-	images  []*metadata.Image      // after each entry
+	image   *metadata.Image        // after the last entry
 }
 
-func (q *quorum) image() *metadata.Image { return q.images[len(q.images)-1] }
+var defaultSettings = sync.OnceValues(func() (*config.Node, error) { return config.Load(config.Sources{}) })
 
 func (w *world) startQuorum() {
-	node, err := config.Load(config.Sources{})
-	if err != nil {
-		w.fail("%v", err)
-		return
-	}
+	node, err := defaultSettings()
+	w.must(err)
 	w.quorum.options = controller.Options{Node: node, Random: rand.New(rand.NewPCG(w.Seed, 1))}
-	w.quorum.images = []*metadata.Image{metadata.Empty()}
+	w.quorum.image = metadata.Empty()
 	w.electController()
-	w.commit(w.quorum.active.Found(w.quorum.image(), w.newID(), "", nil))
+	w.commit(w.quorum.active.Found(w.quorum.image, w.newID(), "", nil))
 	w.tickController()
 }
 
 func (w *world) electController() {
-	w.quorum.active = controller.New(w.quorum.options, w.quorum.image(), w.now)
+	w.quorum.active = controller.New(w.quorum.options, w.quorum.image, w.now)
 }
 
 func (w *world) tickController() {
 	if c := w.quorum.active; c != nil {
-		w.commit(c.Tick(w.quorum.image(), w.now))
+		w.commit(c.Tick(w.quorum.image, w.now))
 	}
 	w.after(controller.TickInterval, w.tickController)
 }
@@ -46,7 +44,7 @@ func (w *world) commit(decision controller.Decision) bool {
 	if len(decision.Records) == 0 {
 		return true
 	}
-	isDeposed := w.network.isLossy && w.oneIn(30)
+	isDeposed := w.isStormy && w.oneIn(w.plan.lossOdds)
 	if !isDeposed || w.oneIn(2) {
 		w.replay(decision.Records)
 	}
@@ -58,18 +56,24 @@ func (w *world) commit(decision controller.Decision) bool {
 }
 
 func (w *world) replay(records []metadata.Record) {
-	before := w.quorum.image()
+	before := w.quorum.image
 	image, err := before.Replay(before.Index()+1, metadata.Encode(records))
 	if err != nil {
 		w.fail("the metadata log cannot be replayed: %v", err)
 		return
 	}
-	w.quorum.images = append(w.quorum.images, image)
-	for _, change := range metadata.Diff(before, image).Topics {
-		for _, index := range change.Partitions {
-			p := change.After.Partition(index)
-			w.note("partition %d: leader %d, epochs %d/%d, replicas %v, ISR %v, eligible %v, last known %v",
-				index, p.Leader, p.LeaderEpoch, p.PartitionEpoch, p.Replicas, p.ISR, p.ELR, p.LastKnownELR)
+	w.quorum.image = image
+	for _, p := range w.partitions {
+		if d := p.in(image); d != p.described {
+			p.described = d
+			w.note("%v: leader %d, epochs %d/%d, replicas %v, ISR %v, eligible %v, last known %v",
+				p, d.Leader, d.LeaderEpoch, d.PartitionEpoch, d.Replicas, d.ISR, d.ELR, d.LastKnownELR)
+		}
+		p.hasChanged = true
+	}
+	for _, b := range w.brokers {
+		if r := b.running; r != nil {
+			w.send(controllerID, b.id, func() { r.do(func() { r.apply(image) }) })
 		}
 	}
 }
@@ -81,7 +85,7 @@ func (r *run) ask(decide func(*controller.Controller, *metadata.Image) (controll
 		if c == nil {
 			return
 		}
-		decision, onReply := decide(c, r.quorum.image())
+		decision, onReply := decide(c, r.quorum.image)
 		if r.commit(decision) && onReply != nil {
 			r.send(controllerID, r.id, func() { r.do(onReply) })
 		}

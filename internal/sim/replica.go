@@ -1,162 +1,206 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/txn"
 )
 
-const (
-	maxLag          = 2 * time.Second
-	proposalTimeout = time.Second
-)
+const maxLag = 2 * time.Second
 
 // replica ties a log to the rules of package isr, as package replica does in a node.
 type replica struct {
 	*run
-	index     int32
-	log       *log
+	partition *partition
+	topicID   protocol.UUID
+	log       *storedLog
 	described *metadata.Partition
-	leader    *isr.Leader // nil unless leading
+
+	fetchedAt time.Time // when its latest fetch set out
+	leadership
 }
 
-func (r *replica) assume(topic *metadata.Topic, p *metadata.Partition) {
-	view, leads := isr.View{Image: r.image, Topic: topic, Partition: p}, p.Leader == r.id
-	isNewEpoch := r.described == nil || r.described.LeaderEpoch != p.LeaderEpoch
-	r.described = p
-	switch {
-	case !leads:
-		r.leader = nil
-		if isNewEpoch && r.Sabotage == TruncateToHighWatermark {
-			r.log.truncate(r.log.highWatermark)
-		}
-		return
-	case isNewEpoch || r.leader == nil:
-		r.leader = isr.NewLeader(view, r.log.EndOffset(), maxLag, r.now)
-	default:
-		r.leader.Update(view, r.now)
+// leadership is zero unless the replica leads.
+type leadership struct {
+	leader    *isr.Leader
+	waiters   []waiter
+	parked    [maxBrokers + 1]*fetchRequest // by follower
+	isSyncing bool
+	suspects  suspects
+	// The partition of an internal topic has its coordinator.
+	txns   *shard[*txn.Machine]
+	groups *shard[*group.Machine]
+}
+
+type waiter struct {
+	endOffset int64
+	done      func(error)
+}
+
+func (r *replica) isHeld() bool { return r.replicas[r.partition.slot] == r }
+
+func (r *replica) assume(view isr.View) {
+	isNewEpoch := r.described == nil || r.described.LeaderEpoch != view.Partition.LeaderEpoch
+	if r.described = view.Partition; isNewEpoch {
+		r.resign()
 	}
-	r.review()
+	switch leads := r.described.Leader == r.id; {
+	case leads && isNewEpoch:
+		r.Counts[LeaderEpochs]++
+		r.leader, r.partition.hasChanged = isr.NewLeader(view, r.log.EndOffset(), maxLag, r.now), true
+		r.coordinate()
+		r.review()
+	case leads:
+		if r.leader.Update(view, r.now); !r.leader.MeetsMinimum() {
+			r.failWaiters(kerr.NotEnoughReplicasAfterAppend)
+		}
+		r.review()
+	case isNewEpoch:
+		if r.Sabotage == TruncateToHighWatermark {
+			r.truncate(r.log.HighWatermark())
+		}
+		r.fetch()
+	}
+}
+
+func (r *replica) resign() {
+	r.txns.retire()
+	r.groups.retire()
+	r.failWaiters(kerr.NotLeaderForPartition)
+	r.leadership = leadership{}
 }
 
 func (r *replica) tick() {
-	if r.oneIn(8) || r.isSynced && r.leader != nil && r.oneIn(2) {
-		r.log.sync()
+	if r.oneIn(8) {
+		r.takeCheckpoint(r.log)
 	}
-	if r.leader == nil {
+	if r.plan.compacts && r.oneIn(20) {
+		r.compact()
+	}
+	if r.oneIn(40) {
+		r.audit(r.random.Int64N(r.log.HighWatermark() + 1))
+	}
+	if r.leader != nil {
+		r.review()
+		r.seekOrphans()
+	} else if r.now.Sub(r.fetchedAt) > requestTimeout {
 		r.fetch()
-		return
 	}
-	if previousEnd := r.log.EndOffset(); r.oneIn(2) { // acks=1 is taken even below the minimum
-		r.log.records = append(r.log.records, record{epoch: r.leader.Epoch(), value: r.unique()})
-		r.leader.Appended(previousEnd, r.now)
+}
+
+// write has add append to a leader's log.
+func (r *replica) write(b batch.Batch, add func() (commitlog.Appended, error)) (commitlog.Appended, error) {
+	switch {
+	case r.leader == nil:
+		return commitlog.Appended{}, kerr.NotLeaderForPartition
+	case !r.leader.MeetsMinimum() && (b.ProducerID() >= 0 || r.partition.Topic != dataTopic): // acks=1 is taken all the same
+		return commitlog.Appended{}, kerr.NotEnoughReplicas
 	}
+	appended, err := add()
+	if err != nil || appended.Duplicate {
+		return appended, err
+	}
+	r.checkFresh(b)
+	r.leader.Appended(appended.FirstOffset, r.now)
+	r.wakeFetches()
 	r.review()
+	r.ambush(r.broker)
+	return appended, nil
+}
+
+func (r *replica) writeInternal(b batch.Batch) error {
+	_, err := r.write(b, func() (commitlog.Appended, error) { return r.log.AppendInternal(b, r.leader.Epoch(), r.now) })
+	return err
+}
+
+func (r *replica) sync() {
+	if r.isSyncing = false; r.leader != nil {
+		r.must(r.log.Sync())
+		r.review()
+	}
 }
 
 func (r *replica) review() {
-	state := isr.Log{End: r.log.EndOffset(), Held: r.log.EndOffset(), HighWatermark: r.log.highWatermark}
-	if r.isSynced {
-		state.Held = r.log.synced
+	state := isr.Log{End: r.log.EndOffset(), Held: r.log.EndOffset(), HighWatermark: r.log.HighWatermark()}
+	if r.plan.isSynced {
+		if state.Held = r.log.SyncedOffset(); state.Held < state.End && !r.isSyncing {
+			r.isSyncing = true
+			r.later(r.within(2*r.plan.latency), r.sync)
+		}
 	}
 	if state.HighWatermark = r.leader.HighWatermark(state, r.now); r.Sabotage == CommitAlone {
 		state.HighWatermark = state.End
 	}
-	r.commitUpTo(state.HighWatermark)
+	if state.HighWatermark > r.log.HighWatermark() {
+		r.commitUpTo(state.HighWatermark)
+		r.releaseWaiters()
+	}
 	if proposal, ok := r.leader.Propose(state, r.now); ok {
 		r.propose(proposal)
 	}
 }
 
+// awaitCommit calls done, which must not write, once the high watermark has reached endOffset in this leader epoch.
+func (r *replica) awaitCommit(endOffset int64, done func(error)) {
+	switch {
+	case r.leader == nil:
+		done(kerr.NotLeaderForPartition)
+	case r.log.HighWatermark() >= endOffset:
+		done(nil)
+	case !r.leader.MeetsMinimum():
+		done(kerr.NotEnoughReplicasAfterAppend)
+	default:
+		r.waiters = append(r.waiters, waiter{endOffset, done})
+	}
+}
+
+func (r *replica) releaseWaiters() {
+	r.waiters = slices.DeleteFunc(r.waiters, func(w waiter) bool {
+		if w.endOffset > r.log.HighWatermark() {
+			return false
+		}
+		w.done(nil)
+		return true
+	})
+}
+
+func (r *replica) failWaiters(err error) {
+	for _, w := range r.waiters {
+		w.done(err)
+	}
+	r.waiters = nil
+}
+
 func (r *replica) propose(proposal isr.Proposal) {
 	asked := kmsg.AlterPartitionRequestTopicPartition{
-		Partition: r.index, LeaderEpoch: proposal.LeaderEpoch, PartitionEpoch: proposal.PartitionEpoch,
+		Partition: r.partition.Partition, LeaderEpoch: proposal.LeaderEpoch, PartitionEpoch: proposal.PartitionEpoch,
 	}
 	for _, member := range proposal.ISR {
 		asked.NewEpochISR = append(asked.NewEpochISR,
 			kmsg.AlterPartitionRequestTopicPartitionNewEpochISR{BrokerID: member.ID, BrokerEpoch: member.BrokerEpoch})
 	}
 	req := &kmsg.AlterPartitionRequest{Version: 3, BrokerID: r.id, BrokerEpoch: r.epoch, Topics: []kmsg.AlterPartitionRequestTopic{
-		{TopicID: r.image.Topic(topicName).ID, Partitions: []kmsg.AlterPartitionRequestTopicPartition{asked}},
+		{TopicID: r.topicID, Partitions: []kmsg.AlterPartitionRequestTopicPartition{asked}},
 	}}
 	isAccepted := false
 	r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
 		decision, resp := c.AlterPartition(image, req, r.now)
 		return decision, func() { isAccepted = isAccepted || resp.ErrorCode == 0 && resp.Topics[0].Partitions[0].ErrorCode == 0 }
 	})
-	r.after(r.within(proposalTimeout), func() {
-		r.do(func() {
-			if r.isHeld() && r.leader != nil && !isAccepted { // no answer counts as a refusal
-				r.leader.Refused(proposal)
-			}
-		})
-	})
-}
-
-func (r *replica) isHeld() bool { return r.replicas[r.index] == r }
-
-type fetchRequest struct {
-	isr.Fetch
-	leaderEpoch, lastEpoch int32
-}
-
-type fetchResponse struct {
-	records       []record
-	highWatermark int64
-	diverges      bool
-	divergence    isr.EpochEnd
-}
-
-func (r *replica) fetch() {
-	if r.described.Leader == metadata.NoLeader {
-		return
-	}
-	if r.isSynced && r.Sabotage != ClaimUnsynced {
-		r.log.sync()
-	}
-	req := fetchRequest{
-		Fetch:       isr.Fetch{Replica: r.id, BrokerEpoch: r.epoch, Offset: r.log.EndOffset()},
-		leaderEpoch: r.described.LeaderEpoch, lastEpoch: r.log.lastEpoch(),
-	}
-	source := r.brokers[r.described.Leader-1]
-	r.send(r.id, source.id, func() {
-		if process := source.running; process != nil {
-			process.do(func() {
-				if resp, ok := process.replicas[r.index].serve(req); ok {
-					r.send(source.id, r.id, func() { r.do(func() { r.receive(req, resp) }) })
-				}
-			})
+	r.later(r.within(requestTimeout), func() {
+		if r.leader != nil && !isAccepted { // no answer counts as a refusal
+			r.leader.Refused(proposal)
 		}
 	})
-}
-
-func (r *replica) serve(req fetchRequest) (fetchResponse, bool) {
-	if r == nil || r.leader == nil || r.leader.Epoch() != req.leaderEpoch || !r.leader.Accepts(req.Fetch) {
-		return fetchResponse{}, false
-	}
-	if end, diverges := isr.Divergence(r.log, req.lastEpoch, req.Offset); diverges {
-		if r.Sabotage != SkipDivergenceCheck || req.Offset > r.log.EndOffset() {
-			return fetchResponse{diverges: true, divergence: end}, true
-		}
-	}
-	r.leader.Fetched(req.Fetch, r.log.EndOffset(), r.now)
-	r.review()
-	end := min(r.log.EndOffset(), req.Offset+1+r.random.Int64N(40))
-	return fetchResponse{records: r.log.records[req.Offset:end], highWatermark: r.log.highWatermark}, true
-}
-
-func (r *replica) receive(req fetchRequest, resp fetchResponse) {
-	isCurrent := r.described.LeaderEpoch == req.leaderEpoch && r.log.EndOffset() == req.Offset && r.log.lastEpoch() == req.lastEpoch
-	switch {
-	case !r.isHeld() || r.leader != nil || !isCurrent:
-	case resp.diverges:
-		r.log.truncate(isr.TruncationPoint(r.log, resp.divergence))
-	default:
-		r.log.records = append(r.log.records, resp.records...)
-		r.commitUpTo(min(resp.highWatermark, r.log.EndOffset()))
-	}
 }

@@ -1,43 +1,39 @@
 package sim
 
-import (
-	"flag"
-	"testing"
-)
+import "testing"
 
-var (
-	seeds = flag.Uint64("seeds", 200, "how many seeds to run")
-	first = flag.Uint64("seed", 0, "the first seed; with -seeds 1 its events are printed")
-)
-
-func TestNothingCommittedIsLostAndProgressResumes(t *testing.T) {
-	count := *seeds
+func TestNothingIsLostAndProgressResumes(t *testing.T) {
+	t.Parallel()
+	seeds := uint64(300)
 	if testing.Short() {
-		count = 10
+		seeds = 20
 	}
-	var total Result
-	for seed := *first; seed < *first+count; seed++ {
-		options := Options{Seed: seed}
-		if count == 1 {
-			options.Trace = func(line string) { t.Log(line) }
-		}
-		result, err := Run(options)
+	var total Counts
+	for seed := range seeds {
+		result, err := Run(Options{Seed: seed})
 		if err != nil {
-			t.Errorf("%v\nreplay it: go test ./internal/sim -run Nothing -seeds 1 -seed %d", err, seed)
+			t.Errorf("%v\nreplay it: go run ./internal/sim/seeds -first %d -count 1", err, seed)
 		}
-		total.Committed, total.Elections = total.Committed+result.Committed, total.Elections+result.Elections
+		total.Add(result.Counts)
 	}
-	t.Logf("%d seeds: %d records committed through %d leader epochs", count, total.Committed, total.Elections)
-	if count > 1 && total.Elections < int(count) {
-		t.Error("the faults hardly moved a leader")
+	t.Logf("%d seeds:\n%v", seeds, total)
+	for sighting, n := range total {
+		if n == 0 && !testing.Short() {
+			t.Errorf("the seeds no longer reach any %v", Sighting(sighting))
+		}
 	}
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Parallel()
+	seeds := uint64(40)
+	if testing.Short() {
+		seeds = 5
+	}
 	digests := map[uint64]bool{}
-	for seed := range uint64(5) {
+	for seed := range seeds {
 		once, _ := Run(Options{Seed: seed})
-		again, _ := Run(Options{Seed: seed})
+		again, _ := Run(Options{Seed: seed, Trace: func(string) {}})
 		if once != again || digests[once.Digest] {
 			t.Fatalf("seed %d gave %+v, then %+v", seed, once, again)
 		}
@@ -46,9 +42,13 @@ func TestASeedReplaysExactly(t *testing.T) {
 }
 
 func TestEachBrokenRuleIsCaught(t *testing.T) {
-	for _, sabotage := range []Sabotage{TruncateToHighWatermark, SkipDivergenceCheck, CommitAlone, ClaimCleanStop, ClaimUnsynced} {
+	if testing.Short() {
+		t.Skip("it takes hundreds of seeds")
+	}
+	t.Parallel()
+	for _, sabotage := range Sabotages {
 		t.Run(string(sabotage), func(t *testing.T) {
-			for seed := range uint64(300) {
+			for seed := range uint64(1000) {
 				if _, err := Run(Options{Seed: seed, Sabotage: sabotage}); err != nil {
 					t.Log(err)
 					return
