@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -52,7 +51,7 @@ func Main(args []string) int {
 		SilenceErrors: true,
 	}
 	root.DisableSuggestions = true // they take several lines
-	root.AddCommand(serverCommand(), devCommand(), installToolsCommand(), linkCommand())
+	root.AddCommand(serverCommand(), devCommand(), installToolsCommand(), linkCommand(), versionCommand())
 	program, args := filepath.Base(args[0]), args[1:]
 	for _, tool := range kafkaTools() {
 		tool.Version = root.Version
@@ -76,11 +75,4 @@ func Main(args []string) int {
 		fmt.Fprintln(os.Stderr, "klamm:", printable(strings.TrimSuffix(line, "\n")))
 	}
 	return 1
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

@@ -21,7 +21,8 @@ func serverCommand() *cobra.Command {
 		Long: `Run a node until it is sent SIGTERM or Ctrl-C.
 
 FILE is a Kafka server.properties. Without one, the node is a cluster of one on localhost:9092, with its
-data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --override over both.`,
+data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --override over both.
+Without FILE, the KAFKA_* variables of Kafka's container images count too.`,
 		Example: `  klamm server
   klamm server server.properties --override num.partitions=6`,
 		Args: cobra.MaximumNArgs(1),
@@ -32,6 +33,9 @@ data in ./klamm-data. Variables such as KLAMM_LOG_DIRS win over the file, and --
 			}
 			settings, err := config.Load(sources)
 			if err != nil {
+				return err
+			}
+			if err := formatAsImagesDo(settings); err != nil {
 				return err
 			}
 			return runServer(command, settings, func() {})

@@ -46,17 +46,24 @@ func onDataDirs(command *cobra.Command, run func(*session, *config.Node, []dataD
 		if err != nil {
 			return err
 		}
-		var dirs []dataDir
-		for _, path := range node.DataDirs(settings) {
-			described, err := logdirs.Describe(vfs.OS(), path, settings.ID)
-			if err != nil {
-				return err
-			}
-			dirs = append(dirs, dataDir{path, described})
+		dirs, err := describeDataDirs(settings)
+		if err != nil {
+			return err
 		}
 		return run(s, settings, dirs)
 	})
 	return command
+}
+
+func describeDataDirs(settings *config.Node) (dirs []dataDir, err error) {
+	for _, path := range node.DataDirs(settings) {
+		described, err := logdirs.Describe(vfs.OS(), path, settings.ID)
+		if err != nil {
+			return nil, err
+		}
+		dirs = append(dirs, dataDir{path, described})
+	}
+	return dirs, nil
 }
 
 func storageInfoCommand() *cobra.Command {
@@ -126,10 +133,45 @@ Give every controller the same users. It removes nothing, and to repeat it with 
 	return command
 }
 
+func checkClusterID(source, id string) error {
+	if id == "" || len(id) > 255 || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }) {
+		return fmt.Errorf("%s must be one word of up to 255 bytes, such as klamm storage random-uuid prints, not %.40q", source, id)
+	}
+	return nil
+}
+
+// formatAsImagesDo gives new directories the cluster id of a container's variables, and refuses those of another.
+func formatAsImagesDo(settings *config.Node) error {
+	id := settings.FormatWith
+	if id == "" {
+		return nil
+	}
+	if err := checkClusterID("CLUSTER_ID", id); err != nil {
+		return err
+	}
+	dirs, err := describeDataDirs(settings)
+	if err != nil {
+		return err
+	}
+	for _, d := range dirs {
+		if has := d.clusterID(); has != "" && has != id {
+			return fmt.Errorf("CLUSTER_ID is %s, but %s belongs to cluster %s; correct or unset the variable", id, d.path, has)
+		}
+	}
+	for _, d := range dirs {
+		if d.clusterID() == "" {
+			if err := logdirs.Format(vfs.OS(), d.path, id); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func format(s *session, settings *config.Node, dirs []dataDir) error {
 	id := s.stringFlag("cluster-id")
-	if id == "" || len(id) > 255 || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }) {
-		return fmt.Errorf("--cluster-id must be one word of up to 255 bytes, such as klamm storage random-uuid prints, not %.40q", id)
+	if err := checkClusterID("--cluster-id", id); err != nil {
+		return err
 	}
 	const voters = "the voters that found a cluster are those of controller.quorum.voters, or else of controller.quorum.bootstrap.servers"
 	const levels = "a new cluster has every feature at its highest level; change them with klamm features"

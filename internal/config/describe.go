@@ -67,10 +67,7 @@ func (s *setting) entry(r resolved) Entry {
 	if !r.isNull {
 		entry.Value = s.shown(r.text)
 	}
-	switch s.state {
-	case notYet:
-		entry.Help += " Not yet in effect."
-	case meaningless:
+	if s.state == meaningless {
 		entry.Help += " Has no effect."
 	}
 	return entry

@@ -33,6 +33,8 @@ type Node struct {
 
 	LogDirs        []string
 	MetadataLogDir string
+	// FormatWith is the cluster id among the variables of a container, or "".
+	FormatWith string
 
 	// Warnings and Notes are for the node to log once.
 	Warnings, Notes []string
@@ -69,7 +71,7 @@ func Load(sources Sources) (*Node, error) {
 func load(all map[string]given) (*Node, error) {
 	l := &loader{given: all, node: &Node{static: map[string]value{}}}
 	for _, step := range []func() error{
-		l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.checkSecurity, l.httpListener, l.relations, l.controllersOwn,
+		l.imageClusterID, l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.checkSecurity, l.httpListener, l.relations, l.controllersOwn,
 	} {
 		if err := step(); err != nil {
 			return nil, err
@@ -130,7 +132,6 @@ func (l *loader) parseAll() error {
 		l.node.static[key] = v
 	}
 	l.node.Warnings = appendList(l.node.Warnings, "share groups are not supported, so these settings are ignored", share)
-	l.node.Notes = appendList(l.node.Notes, "these settings are not yet in effect", byState[notYet])
 	l.node.Notes = appendList(l.node.Notes, "these settings only tune Apache Kafka, and have no effect", byState[meaningless])
 	l.values = newBrokerValues(layer{kmsg.ConfigSourceStaticBrokerConfig, l.node.static})
 	return nil

@@ -101,6 +101,30 @@ func TestLaterSourcesWin(t *testing.T) {
 	}
 }
 
+func TestVariablesOfKafkasImagesCountOnlyWithoutAFile(t *testing.T) {
+	environ := []string{
+		"KLAMM_BROKER_RACK=klamm", "KAFKA_CFG_BROKER_RACK=bitnami", "KAFKA_CFG_NUM_PARTITIONS=4", "KAFKA_NUM_PARTITIONS=3", "KAFKA_BROKER_ID=7",
+		"KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://kafka:29092", "KAFKA_PORT=tcp://10.0.0.1:9092", "KAFKA_BOOTSTRAP_SERVERS=x:1", "CLUSTER_ID=shop",
+	}
+	node, err := Load(Sources{Environ: environ})
+	if err != nil || node.ID != 7 || node.Rack != "klamm" || node.Resolve(nil, nil).Int("num.partitions") != 4 || node.FormatWith != "shop" ||
+		node.Listeners[0].Address() != ":29092" || node.Advertised[0].Address() != "kafka:29092" || len(node.Warnings) != 0 {
+		t.Errorf("without a file: %+v, %v", node, err)
+	}
+	node, err = loadFile(t, "node.id=2", Sources{Environ: environ})
+	if err != nil || node.ID != 2 || node.Resolve(nil, nil).Int("num.partitions") != 1 || node.FormatWith != "" {
+		t.Errorf("with a file: %+v, %v", node, err)
+	}
+	node, err = Load(Sources{Environ: []string{"CLUSTER_ID=another program's"}})
+	if err != nil || node.FormatWith != "" || node.Listeners[0].Host != "localhost" {
+		t.Errorf("with no variable of Kafka's: %+v, %v", node, err)
+	}
+	_, err = Load(Sources{Environ: []string{"KAFKA_SSL_KEYSTORE_FILENAME=broker.jks"}})
+	if err == nil || !strings.HasPrefix(err.Error(), "KAFKA_SSL_KEYSTORE_FILENAME: ") {
+		t.Errorf("an image's own variable of security: %v", err)
+	}
+}
+
 func TestUnknownKeysGetTheNearestName(t *testing.T) {
 	got := mustLoad(t, "num.partitons=3 retention.ms=1 wholly.strange=1").Warnings
 	want := []string{

@@ -39,6 +39,7 @@ A later source wins over an earlier one:
 
 1. The file: ´klamm server server.properties´. Of a repeated key, the last value counts.
 2. Variables: ´KLAMM_LOG_DIRS´ sets ´log.dirs´. ´_´ stands for a dot, ´__´ for an underscore and ´___´ for a dash.
+   With no file, the variables of [Kafka's images](moving-from-kafka.md#containers) count too, and these win over them.
 3. ´--override key=value´.
 4. Changes made while the cluster runs: for all brokers, then for one broker, then for one topic.
 
@@ -53,8 +54,7 @@ that makes no escape, as in ´C:\data´, is an error: write ´C:/data´.
 | Kind | When it is set |
 |---|---|
 | Honoured | It does what its line says. |
-| Not yet in effect | It is checked, stored and described, and the node notes it at start-up. Nothing acts on it. |
-| Without meaning here | The same. It tunes a part of Apache Kafka that Klamm does not have. |
+| Without meaning here | It is checked, stored and described, and the node notes it at start-up. It tunes a part of Apache Kafka that Klamm does not have. |
 | Refused | Any value but the default stops start-up, or fails the request that sets it. |
 | Unknown | In a file it gets a warning with the nearest known name. In a request it is an error. |
 
@@ -63,10 +63,7 @@ at ´zookeeper.set.acl´ and ´zookeeper.ssl.´ keys. Of the security settings, 
 while a broker runs; see [security.md](security.md). Kafka 2.x's ´host.name´ and ´port´ count where ´listeners´ is unset, and their ´advertised.´
 forms where ´advertised.listeners´ is.
 
-´deletion.protection´, ´min.insync.racks´ and ´max.batch.expanded.bytes´ are Klamm's own, as are
-´metrics.max.series´ and the ´http.´ and ´logging.´ settings. These defaults differ from
-Kafka's: ´log.dir´, ´log.flush.interval.ms´, ´broker.heartbeat.interval.ms´, ´broker.session.timeout.ms´,
-´group.initial.rebalance.delay.ms´, ´default.replication.factor´ and ´min.insync.replicas´.
+[Compatibility](compatibility.md#defaults) lists the defaults that differ from Kafka's, and the settings that are Klamm's own.
 `
 
 func referencePage() string {
@@ -84,7 +81,7 @@ func referencePage() string {
 		for _, kind := range []struct {
 			state state
 			title string
-		}{{honoured, "honoured"}, {notYet, "not yet in effect"}, {refused, "refused"}, {meaningless, "without meaning here"}} {
+		}{{honoured, "honoured"}, {refused, "refused"}, {meaningless, "without meaning here"}} {
 			fmt.Fprintf(&page, "\n### %s settings: %s\n\n", part.title, kind.title)
 			var rows []*setting
 			for _, name := range part.table.names {

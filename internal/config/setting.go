@@ -43,7 +43,6 @@ type state int
 
 const (
 	honoured    state = iota + 1
-	notYet            // accepted and described, but its feature is still to come
 	meaningless       // accepted and described; it tunes something that only Apache Kafka has
 	refused           // any value but the default is a promise that is not kept
 )

@@ -12,7 +12,7 @@ import (
 type Sources struct {
 	File      string            // a .properties file, or ""
 	Settings  map[string]string // for a node that runs inside another program
-	Environ   []string          // as from os.Environ; KLAMM_LOG_DIRS sets log.dirs
+	Environ   []string          // as from os.Environ; KLAMM_LOG_DIRS sets log.dirs, and without a File so does KAFKA_LOG_DIRS
 	Overrides []string          // key=value
 }
 
@@ -22,14 +22,11 @@ type given struct {
 	origin string // "server.properties:12", "KLAMM_NODE_ID", "--override"
 }
 
-const environPrefix = "KLAMM_"
-
-// environKey follows Kafka's container images: _ is a dot, __ an underscore and ___ a dash.
-var environKey = strings.NewReplacer("___", "-", "__", "_", "_", ".")
-
 func (s Sources) read() (map[string]given, error) {
 	all := map[string]given{}
-	if s.File != "" {
+	if s.File == "" {
+		readImageVariables(all, s.Environ) // beside a file they are not meant: Kafka's own scripts do not read them
+	} else {
 		properties, err := ReadProperties(s.File)
 		if err != nil {
 			return nil, err
@@ -41,12 +38,7 @@ func (s Sources) read() (map[string]given, error) {
 	for _, key := range slices.Sorted(maps.Keys(s.Settings)) {
 		all[key] = given{s.Settings[key], "settings"}
 	}
-	for _, variable := range s.Environ {
-		name, text, _ := strings.Cut(variable, "=")
-		if rest, ok := strings.CutPrefix(name, environPrefix); ok && isSettingVariable(rest, text) {
-			all[environKey.Replace(strings.ToLower(rest))] = given{text, name}
-		}
-	}
+	readVariables(all, s.Environ, "KLAMM_")
 	for _, override := range s.Overrides {
 		key, text, ok := strings.Cut(override, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" {
@@ -55,12 +47,4 @@ func (s Sources) read() (map[string]given, error) {
 		all[key] = given{text, "--override"}
 	}
 	return all, nil
-}
-
-// isSettingVariable leaves out the variable of the command-line tools, and those that Kubernetes sets in
-// every container for a service named klamm.
-func isSettingVariable(name, text string) bool {
-	fromKubernetes := strings.HasPrefix(name, "SERVICE_") || strings.HasPrefix(name, "PORT_") ||
-		name == "PORT" && strings.HasPrefix(text, "tcp://")
-	return name != "BOOTSTRAP_SERVER" && !fromKubernetes
 }
