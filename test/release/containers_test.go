@@ -237,9 +237,10 @@ func TestTheStatefulSetFormsAClusterAndGrows(t *testing.T) {
 	for document := range strings.SplitSeq(shipped(t, "packaging/kubernetes.yaml"), "\n---\n") {
 		var m manifest
 		must(t, yaml.Unmarshal([]byte(document), &m))
-		if m.Kind == "StatefulSet" {
+		switch m.Kind {
+		case "StatefulSet":
 			set = m
-		} else if m.Kind == "Service" {
+		case "Service":
 			namesUnreadyPods[m.Metadata.Name] = m.Spec.PublishNotReadyAddresses
 		}
 	}
