@@ -45,6 +45,9 @@ type classic struct {
 	protocolType string // "" if the group has never had a member
 	protocol     string // chosen for this generation
 	emptySinceMs int64  // -1 if unknown
+	// isUnassigned says that the stored members come from a consumer group, and no leader has assigned to them since.
+	// Their record names no leader.
+	isUnassigned bool
 
 	members    []*member // in the order they came
 	leader     *member   // nil only if there is no member

@@ -58,6 +58,8 @@ type consumerMember struct {
 	subscription *subscription // nil while there is no record of the profile
 	holding
 	hasHolding bool
+	// toldAt is when it was last sent an assignment that it has yet to confirm, or zero. It is not stored.
+	toldAt time.Time
 
 	session coordinator.Timer
 	// deadline is set while the member owes a step: to revoke, or under the classic protocol to join or to sync.

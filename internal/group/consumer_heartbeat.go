@@ -178,8 +178,16 @@ func (c *consumer) beat(s *step, memberID string, req *HeartbeatRequest, claim c
 	result := HeartbeatResult{MemberID: m.id, Epoch: m.epoch, Interval: c.heartbeatInterval(s, m)}
 	// A client says everything again after a failure, which may have cost it a reply.
 	saysAll := req.RebalanceTimeout != nil && (req.Topics != nil || req.Regex != nil) && claim.isGiven
-	if saysAll || req.Epoch != before.epoch || !slices.Equal(m.assigned, before.assigned) {
+	// But it knows of no failure if the request that brought the change was a late copy of one that it had retried.
+	isOverdue := !m.toldAt.IsZero() && s.Now.Sub(m.toldAt) >= c.timing().SessionTimeout
+	isNews := isOverdue || !slices.Equal(m.assigned, before.assigned)
+	if saysAll || req.Epoch != before.epoch || isNews {
 		result.Assignment = m.assigned.topics()
+	}
+	if claim.isGiven && slices.Equal(claim.owned, m.assigned) {
+		m.toldAt = time.Time{}
+	} else if isNews {
+		m.toldAt = s.Now
 	}
 	return result
 }

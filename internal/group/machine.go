@@ -69,7 +69,7 @@ func (m *Machine) Start(s *step) {
 		for _, member := range c.members {
 			c.keepAlive(s, member)
 		}
-		if len(c.members) > m.settings.MaxSize {
+		if len(c.members) > m.settings.MaxSize || c.isUnassigned {
 			c.rebalance(s)
 		}
 	}

@@ -41,7 +41,8 @@ func (m *Machine) upgrade(s *step, groupID string, joiner Identity) error {
 		s.Write(holdingRecord(groupID, member.id, member.holding))
 		c.keepAlive(s, c.members[member.id])
 	}
-	if len(migrants) > 0 && c.findInstance(joiner.InstanceID) != nil { // any other joiner starts a new epoch itself
+	// A rebalance may have been under way. A joiner that has no place yet starts a new epoch itself.
+	if c.members[joiner.MemberID] != nil || c.findInstance(joiner.InstanceID) != nil {
 		c.advance(s)
 	}
 	m.scheduleExpiry(s)
@@ -107,8 +108,8 @@ func readAssignment(data []byte, cluster Cluster) (assigned partitions, isPlain 
 // downgrade makes a classic group of one whose last member of the consumer protocol is going, and returns it, or nil
 // if the group stays as it is. successor holds the protocols of a classic member that takes its place, if one does.
 //
-// The one who goes is still in the classic group, and the caller removes or replaces it there. So if the coordinator
-// moves before the rebalance ends, the next one misses that member and rebalances too.
+// The one who goes is still in the classic group, and the caller removes or replaces it there. The record may catch
+// partitions between two owners, so if the coordinator moves before the rebalance ends, the next one rebalances too.
 func (c *consumer) downgrade(s *step, going *consumerMember, successor []Protocol) *classic {
 	settings := &c.machine.settings
 	protocols, staying := cloneProtocols(successor), len(c.members)
@@ -139,6 +140,7 @@ func (c *consumer) downgrade(s *step, going *consumerMember, successor []Protoco
 		draft.setProtocols(member, own.protocols)
 	}
 	draft.generation, draft.protocolType, draft.protocol = c.targetEpoch, consumerProtocolType, draft.vote()
+	draft.isUnassigned = true
 	record := draft.record(s, nil)
 	if len(record.Value) > maxWriteBytes {
 		return nil

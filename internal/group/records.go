@@ -68,6 +68,9 @@ func (c *classic) record(s *step, assignments map[string][]byte) coordinator.Rec
 	if len(c.members) > 0 {
 		value.Protocol, value.Leader = &c.protocol, &c.leader.MemberID
 	}
+	if c.isUnassigned && assignments == nil {
+		value.Leader = nil
+	}
 	for _, m := range c.members {
 		assignment := m.assignment
 		if assignments != nil {

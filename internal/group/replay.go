@@ -131,6 +131,7 @@ func (m *Machine) forgetMembers(groupID string) {
 // consumer protocol has none yet.
 func (c *classic) settle(value *kmsg.GroupMetadataValue, isRunning bool) {
 	c.state, c.generation, c.protocolType, c.protocol = Stable, value.Generation, value.ProtocolType, ""
+	c.isUnassigned = len(value.Members) > 0 && value.Leader == nil
 	if value.Protocol != nil {
 		c.protocol = *value.Protocol
 	}
