@@ -44,8 +44,17 @@ func MayDescribeCluster(ctx context.Context, c *client.Client) bool {
 	return err != nil || resp.ClusterAuthorizedOperations < 0 || resp.ClusterAuthorizedOperations&(1<<kmsg.ACLOperationDescribe) != 0
 }
 
-// Unregister removes a broker from the cluster.
+// Unregister removes a broker from the cluster. It asks another broker, since that one would stop before it answered.
 func Unregister(ctx context.Context, c *client.Client, id int32) error {
+	if !c.ToControllers() {
+		live, err := BrokerIDs(ctx, c)
+		if err != nil {
+			return err
+		}
+		if i := slices.Index(live, id); i >= 0 && len(live) > 1 {
+			c = c.Through(c.Broker(int(live[(i+1)%len(live)])))
+		}
+	}
 	resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, c)
 	if err != nil {
 		return err
