@@ -52,6 +52,9 @@ func TestWithNoFileItSaysWhereItListensAndKeepsItsData(t *testing.T) {
 		if !strings.Contains(printed, filepath.Join(dir, "klamm-data")) {
 			t.Errorf("the full path of the data is missing from:\n%s", printed)
 		}
+		if strings.Contains(printed, "no earlier data") != (run == 0) {
+			t.Errorf("run %d does not tell whether it found data:\n%s", run, printed)
+		}
 		c := rig.Dial(t, regexp.MustCompile(`localhost:\d+`).FindString(printed))
 		if run == 0 {
 			c.Create(rig.Topic{Name: "t"})

@@ -40,7 +40,7 @@ func TestVotersAreAddedRemovedAndReplacedByCommand(t *testing.T) {
 	sh.await(via(3)+"remove-controller -i 1 --unregister", `Removed KRaft controller 1 with directory id \S{22}\nUnregistered KRaft controller 1\n`)
 	sh.fails(via(3)+"remove-controller -i 1", `no voter`)
 	start(6, "127.0.0.1:9092,127.0.0.1:9093", "")
-	sh.run(via(4)+"--command-config c6.properties add-controller", `Added controller 6`)
+	sh.run(via(4)+"add-controller -i 6", `\AAdded controller 6 with directory id \S{22}\n\z`)
 	sh.run(via(4)+"remove-controller --controller-id 5", `Removed`)
 	sh.run(via(2)+"remove-controller --controller-id 2", `Removed`)
 	awaitVoters(6, "3 4 6")

@@ -87,6 +87,9 @@ func (h *Health) checkQuorum(ctx context.Context, c *client.Client) error {
 	}
 	if len(h.Voters)%2 == 0 {
 		h.Notes = append(h.Notes, fmt.Sprintf("%d voters survive no more failures than %d would.", len(h.Voters), len(h.Voters)-1))
+	} else if len(h.Voters) == 1 && len(h.Brokers) >= 3 {
+		h.Notes = append(h.Notes, fmt.Sprintf("Controller %d is the only voter, so no leader can change while it is down. "+
+			"To give another controller a vote: klamm metadata-quorum add-controller -i ID", h.Voters[0]))
 	}
 	return nil
 }

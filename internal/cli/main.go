@@ -46,6 +46,9 @@ func Main(args []string) int {
 	root := &cobra.Command{
 		Use:           "klamm",
 		Short:         "An event streaming platform that speaks Apache Kafka's protocol",
+		Example: `  klamm server
+  echo hello | klamm console-producer --topic greetings
+  klamm console-consumer --topic greetings --from-beginning`,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,

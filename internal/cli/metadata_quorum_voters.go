@@ -27,15 +27,28 @@ func voterCommand(command *cobra.Command, run func(*session) error) *cobra.Comma
 }
 
 func addControllerCommand() *cobra.Command {
-	return voterCommand(&cobra.Command{
-		Use: "add-controller", Short: "Give a vote to a running controller, whose server.properties is the --command-config",
-		Example: "  klamm metadata-quorum --command-config controller.properties add-controller",
-	}, addController)
+	var id int32
+	command := voterCommand(&cobra.Command{
+		Use: "add-controller", Short: "Give a vote to a running controller",
+		Example: `  klamm metadata-quorum add-controller --controller-id 4
+  klamm metadata-quorum --command-config controller.properties add-controller`,
+	}, func(s *session) error {
+		if !s.has("controller-id") {
+			return addControllerOfFile(s)
+		}
+		c, err := s.connect()
+		if err != nil {
+			return err
+		}
+		return addController(s, c, id, nil)
+	})
+	command.Flags().Int32VarP(&id, "controller-id", "i", 0, "the controller's `id`; without it, as Apache Kafka needs, --command-config is its server.properties")
+	return command
 }
 
-func addController(s *session) error {
-	if err := s.require("command-config"); err != nil {
-		return err
+func addControllerOfFile(s *session) error {
+	if !s.has("command-config") {
+		return s.require("controller-id")
 	}
 	properties, err := s.properties()
 	if err != nil {
@@ -43,7 +56,7 @@ func addController(s *session) error {
 	}
 	id, listeners, err := config.ControllerOf(s.stringFlag("command-config"))
 	if err != nil {
-		return err
+		return fmt.Errorf("%w; or give --controller-id", err)
 	}
 	// The file is a node's. Only its keys for reaching a secured listener are a client's too.
 	c, err := s.connectAs(client.Admin, slices.DeleteFunc(properties, func(p client.Property) bool {
@@ -52,6 +65,11 @@ func addController(s *session) error {
 	if err != nil {
 		return err
 	}
+	return addController(s, c, id, listeners)
+}
+
+// addController needs no listeners for Klamm, which knows where a controller that has joined is.
+func addController(s *session, c *client.Client, id int32, listeners []config.Listener) error {
 	dir, err := s.directoryFlag()
 	for deadline := time.Now().Add(joinPatience); err == nil && dir.IsZero(); {
 		if dir, err = findObserver(s, c, id); err == nil && dir.IsZero() {
@@ -77,7 +95,11 @@ func addController(s *session) error {
 		}
 		verb = "Added"
 	}
-	s.printf("%s controller %d with directory id %s and endpoints: %s\n", verb, id, dir, strings.Join(texts, ", "))
+	s.printf("%s controller %d with directory id %s", verb, id, dir)
+	if len(texts) > 0 {
+		s.printf(" and endpoints: %s", strings.Join(texts, ", "))
+	}
+	s.printf("\n")
 	return nil
 }
 

@@ -87,6 +87,9 @@ func announce(out io.Writer, settings *config.Node, n *node.Node) {
 		fmt.Fprintf(&text, "  metrics:    %s/metrics\n", n.URL())
 	}
 	for _, path := range n.DataPaths() {
+		if n.WasEmpty() { // or else a mistyped path looks like a restart
+			path += " (new: no earlier data was found)"
+		}
 		fmt.Fprintf(&text, "  data:       %s\n", path)
 	}
 	if settings.IsBroker {
@@ -96,7 +99,7 @@ func announce(out io.Writer, settings *config.Node, n *node.Node) {
 }
 
 func logReady(logger *slog.Logger, settings *config.Node, n *node.Node) {
-	facts := []any{"listeners", n.Listeners(), "http", n.URL(), "data", n.DataPaths()}
+	facts := []any{"listeners", n.Listeners(), "http", n.URL(), "data", n.DataPaths(), "isNew", n.WasEmpty()}
 	if settings.IsBroker {
 		facts = append(facts, "durability", n.Durability())
 	}

@@ -161,6 +161,9 @@ type offlineError struct {
 }
 
 func (e offlineError) Error() string {
+	if errors.Is(e.cause, fs.ErrPermission) {
+		return fmt.Sprintf("data directory %s cannot be used: %v; the node's user must own it, and all that is in it", e.path, e.cause)
+	}
 	return fmt.Sprintf("data directory %s has failed: %v", e.path, e.cause)
 }
 func (e offlineError) Unwrap() []error { return []error{kerr.KafkaStorageError, e.cause} }

@@ -48,6 +48,7 @@ type Node struct {
 	metrics *prometheus.Registry
 
 	dirs      *logdirs.Set
+	wasEmpty  bool
 	listeners []boundListener
 	security  security
 	users     earlyUsers
@@ -167,6 +168,7 @@ func (n *Node) openDirs() (err error) {
 		ReserveBytes: n.config.Resolve(nil, nil).Int64("log.dir.reserve.bytes"),
 		OnFailure:    func(dir protocol.UUID, _ error) { n.failedDirs <- dir },
 	})
+	n.wasEmpty = err == nil && n.dirs.ClusterID().IsZero()
 	return err
 }
 
@@ -282,6 +284,9 @@ func (n *Node) DataPaths() (paths []string) {
 	}
 	return paths
 }
+
+// WasEmpty reports whether the node found no cluster's data when it started.
+func (n *Node) WasEmpty() bool { return n.wasEmpty }
 
 // Stop hands the node's leadership to other brokers, syncs its logs and marks them clean. It returns the fault
 // that ended the node, if one did.

@@ -112,7 +112,7 @@ func (q *Quorum) identify() error {
 		}
 		return nil
 	case alone && !own.IsZero():
-		return fmt.Errorf("the data directories are of cluster %s, but %s holds no metadata: put it back, or recover it from a backup", own, q.options.Dir)
+		return fmt.Errorf("the data directories are of cluster %s, but %s holds no metadata: put it back, or run klamm cluster recover --from-backup", own, q.options.Dir)
 	case alone:
 		return q.store.found([]Member{q.self})
 	default:
@@ -164,7 +164,7 @@ func (q *Quorum) settle(addresses []string, answers []*status) (obstacle string,
 		case answer == nil:
 			return addresses[i] + " does not answer", nil
 		case !answer.ClusterID.IsZero():
-			return fmt.Sprintf("node %d holds data of cluster %s, whose quorum has no leader; if its majority is gone for good, recover it",
+			return fmt.Sprintf("node %d holds data of cluster %s, whose quorum has no leader; if its majority is gone for good, see klamm cluster recover --help",
 				answer.Self.NodeID, answer.ClusterID), nil
 		case !slices.Equal(answer.Listed, own.Listed):
 			return fmt.Sprintf("%s lists the voters %v, and this node %v", addresses[i], answer.Listed, own.Listed), nil
