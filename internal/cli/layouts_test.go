@@ -12,11 +12,12 @@ import (
 
 // Each line of the page's commands must succeed, and print what its comment says.
 func TestTheCommandsOfEachLayoutRun(t *testing.T) {
-	page, err := os.ReadFile("../../docs/layouts.md")
+	page, err := os.ReadFile("../../docs/mirroring.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	sections := strings.Split(string(page), "\n## ")[1:]
+	_, layouts, _ := strings.Cut(string(page), "\n## Layouts\n")
+	sections := strings.Split(layouts, "\n### ")[1:]
 	if len(sections) != 4 {
 		t.Fatalf("the page has %d layouts", len(sections))
 	}

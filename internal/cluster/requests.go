@@ -1,5 +1,5 @@
 // Package cluster runs the controller on the quorum, and joins a broker to it: registration, heartbeats, the
-// metadata feed and forwarding. docs/metadata-format.md gives the requests between the two.
+// metadata feed and forwarding. docs/formats.md gives the requests between the two.
 package cluster
 
 import (

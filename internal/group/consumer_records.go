@@ -8,7 +8,7 @@ import (
 	"github.com/klamm-io/klamm/internal/coordinator"
 )
 
-// The kinds of record of a consumer group, in Kafka's layouts; docs/groups.md gives them.
+// The kinds of record of a consumer group, in Kafka's layouts; docs/formats.md gives them.
 const (
 	epochKey       = 3
 	profileKey     = 5

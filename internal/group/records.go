@@ -9,7 +9,7 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// The records have Kafka's layouts, which lag monitors read; docs/groups.md gives them.
+// The records have Kafka's layouts, which lag monitors read; docs/formats.md gives them.
 // A key begins with its kind, and a value with its version.
 const (
 	oldOffsetKey = 0

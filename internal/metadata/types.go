@@ -1,5 +1,5 @@
 // Package metadata holds the records of the metadata log and the immutable image that replaying them gives.
-// Nothing reachable from an Image may be modified. docs/metadata-format.md gives the stored form.
+// Nothing reachable from an Image may be modified. docs/formats.md gives the stored form.
 package metadata
 
 import (

@@ -1,5 +1,5 @@
 // Package mirrormaker copies topics from one cluster to another by consuming and producing. It is a client of both,
-// so either may be Apache Kafka. docs/mirror-maker.md describes it.
+// so either may be Apache Kafka. docs/mirroring.md describes it.
 package mirrormaker
 
 import (

@@ -2,7 +2,7 @@ package protocol
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-// LinkTag is the tagged field that links add to Kafka's messages and records. Kafka skips it. docs/metadata-format.md
+// LinkTag is the tagged field that links add to Kafka's messages and records. Kafka skips it. docs/formats.md
 // says what it holds in each.
 const LinkTag = 10000
 

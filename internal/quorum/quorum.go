@@ -1,5 +1,5 @@
 // Package quorum keeps a log of opaque entries the same on every controller, through etcd's Raft. It owns Raft's
-// storage, transport, snapshots and membership. docs/metadata-format.md gives its files and requests.
+// storage, transport, snapshots and membership. docs/formats.md gives its files and requests.
 package quorum
 
 import (

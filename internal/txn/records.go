@@ -14,7 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// The records have Kafka's layouts; docs/transactions.md gives them.
+// The records have Kafka's layouts; docs/formats.md gives them.
 const (
 	keyKind      = 0
 	valueVersion = 1

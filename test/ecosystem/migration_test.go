@@ -18,7 +18,7 @@ import (
 	"github.com/klamm-io/klamm/test/harness"
 )
 
-// The commands are those of docs/mirroring.md.
+// The commands are those of docs/moving-from-kafka.md.
 func TestMigrationFromALiveKafka(t *testing.T) {
 	klamm := startKlamm(t)
 	properties := harness.LoneBroker()

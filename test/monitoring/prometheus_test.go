@@ -149,8 +149,8 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 	p.answers(`sum(up) == 3`, `sum(rate(klamm_topic_received_records_total{topic="payments"}[1m])) > 0`)
 
 	// The manual lists exactly the metrics that there are, and the rules name no others.
-	manual := shipped(t, "docs/monitoring.md")
-	reference, jmx, _ := strings.Cut(manual, "## From Kafka's JMX names")
+	_, reference, _ := strings.Cut(shipped(t, "docs/production.md"), "\n### Metrics\n")
+	_, jmx, _ := strings.Cut(shipped(t, "docs/moving-from-kafka.md"), "\n## Metrics\n")
 	documented := groups("`(klamm_[a-z_]+)`", reference)
 	for _, name := range slices.Concat(documented, groups(`(klamm_[a-z_]+)`, shipped(t, "monitoring/alerts.yml"))) {
 		p.answers(fmt.Sprintf(`{__name__=~"%s(_count)?"}`, name))
@@ -159,7 +159,7 @@ func TestPrometheusScrapesACluster(t *testing.T) {
 		exported := rig.NewWeb(t, c.url(node.ID)).Get("/metrics").Body
 		for _, name := range groups(`# TYPE (klamm_\w+)`, exported) {
 			if !slices.Contains(documented, name) {
-				t.Errorf("docs/monitoring.md lacks %s", name)
+				t.Errorf("docs/production.md lacks %s", name)
 			}
 		}
 		lint := program(t, "promtool", "check", "metrics")
