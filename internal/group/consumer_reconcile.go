@@ -94,7 +94,8 @@ func (c *consumer) reconcile(s *step, m *consumerMember, knownEpoch int32, claim
 	}
 	next.since = make(map[partition]int32, len(next.assigned)+len(next.revoked))
 	for _, p := range slices.Concat(next.assigned, next.revoked) {
-		if next.since[p] = next.epoch; m.assigned.has(p) {
+		// What a static member finds in its place may have been another's since it last had it.
+		if next.since[p] = next.epoch; m.assigned.has(p) && m.epoch > joinEpoch {
 			next.since[p] = m.since[p]
 		}
 	}

@@ -43,7 +43,7 @@ func checkReplay[M coordinator.Machine](r *replica, live *shard[M]) {
 		return
 	}
 	r.Counts[ComparedReplays]++
-	if got, want := live.role.describe(replay(r, live.role)), live.role.describe(live.machine); !reflect.DeepEqual(got, want) {
+	if got, want := live.role.describe(replay(r, live.role), live.machine), live.role.describe(live.machine, live.machine); !reflect.DeepEqual(got, want) {
 		r.fail("replay: %v on broker %d gives\n%+v, but the coordinator has\n%+v", r.partition, r.id, got, want)
 	}
 }

@@ -157,7 +157,7 @@ func (r *run) applyPartition(p *partition, view isr.View) {
 // has waited.
 func (r *run) isLeftOver(p *partition, described *metadata.Partition) bool {
 	held := r.replicas[p.slot]
-	return r.plan.compacts && described.Leader != metadata.NoLeader && slices.Contains(described.Adding, r.id) &&
+	return r.plan.compactionOdds > 0 && described.Leader != metadata.NoLeader && slices.Contains(described.Adding, r.id) &&
 		!slices.Contains(described.Claimants(), r.id) &&
 		(held == nil || held.described.Leader == metadata.NoLeader || !slices.Contains(held.described.Adding, r.id))
 }

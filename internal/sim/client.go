@@ -9,7 +9,7 @@ import (
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
-const retryBackoff = 600 * time.Millisecond
+const retryBackoff = 400 * time.Millisecond
 
 // seat is an application: one process at a time, but for zombies. When its latest ends, another starts.
 type seat struct {
@@ -25,7 +25,9 @@ type client struct {
 	*world
 	seat   *seat
 	number int
-	view   *metadata.Image
+	// Where it looks for the leaders of data, and for coordinators.
+	view, coordinators *metadata.Image
+
 	resume func()
 	yield  func(struct{}) bool
 	stop   func()
@@ -43,7 +45,7 @@ func (w *world) startClients() {
 			w.spawn(s)
 		}
 	}
-	w.inputs = w.plan.inputs
+	w.inputs = 2 + w.random.Int32N(3)
 	add("producer", w.plan.idempotent, func() func(*client) { return produceIdempotently })
 	add("txn", w.plan.transactional, func() func(*client) { return new(transactionalID).produce })
 	add("member", w.plan.members, func() func(*client) { return membership{isStatic: w.oneIn(3)}.consume })
@@ -51,7 +53,7 @@ func (w *world) startClients() {
 
 func (w *world) spawn(s *seat) {
 	s.processes++
-	c := &client{world: w, seat: s, number: s.processes, view: w.quorum.image}
+	c := &client{world: w, seat: s, number: s.processes, view: w.quorum.image, coordinators: w.quorum.image}
 	next, stop := iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if cause := recover(); cause != nil && cause != any(errStopped) {
@@ -87,6 +89,9 @@ func (c *client) sleep(longest time.Duration) {
 	c.park()
 }
 
+// rest is long at times and short at others, so that work comes in bursts.
+func (c *client) rest() { c.sleep(pick(c.world, c.plan.latency, c.plan.pace, c.plan.pace)) }
+
 // isWanted is false of a zombie once the faults have ended.
 func (c *client) isWanted() bool { return c.seat.latest == c || c.isStormy }
 
@@ -109,13 +114,22 @@ func (c *client) falter() (crashes bool) {
 }
 
 func (c *client) routeTo(p *partition) route {
-	return route{from: clientsID, view: c.view, to: p, timeout: requestTimeout}
+	via := route{from: clientsID, view: c.view, to: p, timeout: requestTimeout}
+	if p.Topic != dataTopic {
+		via.view = c.coordinators
+	}
+	return via
 }
 
-// backOff waits, and looks for the leaders anew.
+// backOff waits, and asks any broker for the leaders. As in a real client, a leader's epoch never goes back, but
+// nothing tells a coordinator from its predecessor.
 func (c *client) backOff() {
 	c.sleep(retryBackoff)
-	c.view = c.quorum.image
+	if r := pick(c.world, c.brokers...).running; r != nil && r.image != nil {
+		if c.coordinators = r.image; r.image.Index() > c.view.Index() {
+			c.view = r.image
+		}
+	}
 }
 
 // call waits for the outcome of one request.

@@ -70,6 +70,9 @@ func (w *world) pauseOne(b *broker) {
 // mayDamage reports whether b may lose acknowledged records now, within the contract: fewer machines than
 // min.insync.replicas at a time.
 func (w *world) mayDamage(b *broker) bool {
+	if w.plan.allowsOneReplica {
+		return false
+	}
 	if w.damaged != nil && w.damaged != b {
 		if w.quorum.image.Broker(w.damaged.id).Epoch <= w.damaged.lostAfterEpoch ||
 			slices.ContainsFunc(w.partitions, func(p *partition) bool { return len(p.described.ISR) < 2 }) {
@@ -173,7 +176,13 @@ func (w *world) reassign() {
 	w.commit(decision)
 }
 
-func (w *world) changeMinimum() { w.setMinimum(2 + w.random.IntN(2)) }
+func (w *world) changeMinimum() {
+	if w.plan.allowsOneReplica && w.oneIn(2) {
+		w.setMinimum(1)
+	} else {
+		w.setMinimum(2 + w.random.IntN(2))
+	}
+}
 
 func (w *world) setMinimum(replicas int) {
 	c := w.quorum.active

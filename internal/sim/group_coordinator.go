@@ -48,7 +48,7 @@ func (w groupRole) newMachine() *group.Machine {
 	settings := group.Settings{
 		InitialRebalanceDelay: 300 * time.Millisecond, MaxSessionTimeout: time.Minute, MaxSize: 100, MaxMetadataBytes: maxMetadataBytes,
 		Retention: time.Hour, RetentionCheckInterval: time.Hour,
-		Consumer: group.ConsumerSettings{MaxSize: 100, Assignors: []string{"uniform", "range"}, CanUpgrade: true, CanDowngrade: true},
+		Consumer: group.ConsumerSettings{MaxSize: 100, Assignors: w.plan.assignors, CanUpgrade: true, CanDowngrade: true},
 	}
 	if w.plan.forgets {
 		settings.Retention, settings.RetentionCheckInterval = time.Second, time.Second
@@ -58,13 +58,17 @@ func (w groupRole) newMachine() *group.Machine {
 
 func (groupRole) send(*shard[*group.Machine], any) { panic("the group coordinator makes no requests") }
 
-// describe leaves a classic group's members out, since a rebalance changes them with no record.
-func (groupRole) describe(m *group.Machine) any {
+// describe leaves a classic group's members out during a rebalance, which changes them with no record.
+func (groupRole) describe(m, live *group.Machine) any {
 	state := struct {
 		Offsets  [maxInputs]position
 		Consumer group.ConsumerDescription
+		Classic  *group.Description
 	}{Offsets: positionsIn(m)}
 	state.Consumer, _ = m.DescribeConsumer(groupID)
+	if d := live.Describe(groupID); d != nil && d.State == group.Stable {
+		state.Classic = m.Describe(groupID)
+	}
 	return state
 }
 

@@ -31,7 +31,7 @@ func produce(wr *write) handler[int64] {
 func produceIdempotently(c *client) {
 	p, from := pick(c.world, c.data...), batch.Producer{ID: c.newProducerID()}
 	var unanswered []*write
-	for isKnown := false; c.isWanted() && !c.falter(); c.sleep(c.plan.pace) {
+	for isKnown := false; c.isWanted() && !c.falter(); c.rest() {
 		for n := 1 + c.random.IntN(3); n > 0 && len(unanswered) < maxInFlight; n-- {
 			wr := c.newBatch(from, nil)
 			from.BaseSequence, unanswered = from.BaseSequence+wr.batch.Count(), append(unanswered, wr)

@@ -28,10 +28,14 @@ func setOf(indexes []int32) (set inputSet) {
 	return set
 }
 
+func (w *world) allInputs() inputSet { return 1<<w.inputs - 1 }
+
+func (s inputSet) has(index int32) bool { return s&(1<<index) != 0 }
+
 func (s inputSet) all() iter.Seq[int32] {
 	return func(yield func(int32) bool) {
 		for index := int32(0); s>>index != 0; index++ {
-			if s&(1<<index) != 0 && !yield(index) {
+			if s.has(index) && !yield(index) {
 				return
 			}
 		}
@@ -73,7 +77,7 @@ func (ms membership) consume(c *client) {
 	if pick(c.world, c.plan.protocols...) == consumer {
 		protocol = &consumerMember{member: m}
 	}
-	for ; c.isWanted() && !c.lapses(); c.sleep(c.plan.pace) {
+	for ; c.isWanted() && !c.lapses(); c.rest() {
 		if err := protocol.beat(); errors.Is(err, kerr.FencedInstanceID) || c.falter() {
 			return
 		}

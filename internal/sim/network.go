@@ -106,5 +106,5 @@ func refuse[T any](reply func(T, error), err error) {
 
 // isTransient reports whether the same request may yet succeed.
 func isTransient(err error) bool {
-	return errors.Is(err, errNoAnswer) || kerr.IsRetriable(err)
+	return errors.Is(err, errNoAnswer) || errors.Is(err, kerr.ConcurrentTransactions) || kerr.IsRetriable(err)
 }

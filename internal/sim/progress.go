@@ -18,6 +18,9 @@ func (w *world) found() {
 		return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !w.quorum.image.Broker(b.id).Active() })
 	})
 	w.createTopics()
+	if w.plan.allowsOneReplica {
+		w.setMinimum(1)
+	}
 	w.startClients()
 }
 
@@ -104,5 +107,5 @@ func (w *world) isSharedOut() bool {
 		}
 		owned |= m.owned
 	}
-	return owned == 1<<w.inputs-1
+	return owned == w.allInputs()
 }

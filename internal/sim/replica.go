@@ -85,7 +85,7 @@ func (r *replica) tick() {
 	if r.oneIn(8) {
 		r.takeCheckpoint(r.log)
 	}
-	if r.plan.compacts && r.oneIn(20) {
+	if r.oneIn(r.plan.compactionOdds) {
 		r.compact()
 	}
 	if r.oneIn(40) {

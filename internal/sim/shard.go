@@ -28,8 +28,8 @@ type role[M coordinator.Machine] interface {
 	newMachine() M
 	// send carries out a request of the machine.
 	send(s *shard[M], request any)
-	// describe returns all of the state that records hold.
-	describe(machine M) any
+	// describe returns what records hold of a machine's state, given that of the live one.
+	describe(machine, live M) any
 	// check runs after each event.
 	check(s *shard[M])
 }

@@ -34,7 +34,7 @@ func (id *transactionalID) produce(c *client) {
 		client: c, id: id, self: txn.NoProducer,
 		version: pick(c.world, c.plan.transactionVersions...), timeout: pick(c.world, 2*time.Second, 6*time.Second),
 	}
-	for err := p.renew(); c.isWanted(); c.sleep(c.plan.pace) {
+	for err := p.renew(); c.isWanted(); c.rest() {
 		if err == nil {
 			err = p.transact()
 		} else if !errors.Is(err, errCrashed) {

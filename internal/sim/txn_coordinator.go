@@ -23,7 +23,7 @@ func (w txnRole) newMachine() *txn.Machine {
 	return txn.New(settings)
 }
 
-func (txnRole) describe(m *txn.Machine) any { return []any{m.List(), m.Outcomes()} }
+func (txnRole) describe(m, _ *txn.Machine) any { return []any{m.List(), m.Outcomes()} }
 
 func (txnRole) check(*shard[*txn.Machine]) {}
 
