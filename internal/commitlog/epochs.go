@@ -29,8 +29,8 @@ func (h epochHistory) below(offset int64) int {
 // at returns the epoch that offset was written in.
 func (h epochHistory) at(offset int64) int32 { return h[:h.below(offset+1)].last() }
 
-// from drops the epochs that end at or below start.
-func (h epochHistory) from(start int64) epochHistory { return h[max(0, h.below(start+1)-1):] }
+// from drops the epochs before that of the last deleted record, by which a follower at start is checked.
+func (h epochHistory) from(start int64) epochHistory { return h[max(0, h.below(start)-1):] }
 
 // LastEpoch returns the leader epoch of the last batch, or -1.
 func (l *Log) LastEpoch() int32 {

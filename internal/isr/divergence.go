@@ -34,6 +34,26 @@ func Divergence(leader History, lastEpoch int32, offset int64) (EpochEnd, bool) 
 	return end, end.Epoch < lastEpoch || end.EndOffset < offset
 }
 
+// Remains is a log, as far as its deleted records go.
+type Remains interface {
+	StartOffset() int64
+	EndOffset() int64
+	// EpochAt returns the epoch of a record, which may be the last deleted one, or -1 if that is not known.
+	EpochAt(offset int64) int32
+}
+
+// IsOutOfRange reports whether a follower must begin again at the leader's start. Where two logs part among records
+// that the leader no longer has, Divergence cannot say. So one that ends where the leader's records begin must too,
+// unless its last record is known to be the leader's.
+func IsOutOfRange(leader Remains, lastEpoch int32, offset int64) bool {
+	start := leader.StartOffset()
+	if offset < start || lastEpoch < 0 || offset > leader.EndOffset() {
+		return offset < start
+	}
+	known := leader.EpochAt(offset - 1)
+	return known < 0 || offset == start && known != lastEpoch
+}
+
 // TruncationPoint returns where a follower cuts its log on that answer. What is left may still diverge, in an
 // earlier epoch: the next fetch finds out.
 func TruncationPoint(follower History, answer EpochEnd) int64 {

@@ -71,3 +71,35 @@ func TestAFollowerKeepsExactlyWhatItSharesWithTheLeader(t *testing.T) {
 		}
 	}
 }
+
+// remains is a log of which the records below start are deleted. An epoch of -1 is one that it does not know.
+type remains struct {
+	epochLog
+	start int64
+}
+
+func (l remains) StartOffset() int64         { return l.start }
+func (l remains) EpochAt(offset int64) int32 { return l.epochLog[offset] }
+
+func TestAFollowerBeginsAgainUnlessItsLastRecordCanBeChecked(t *testing.T) {
+	deleted, copied := remains{epochLog{1, 2, 3, 3}, 2}, remains{epochLog{-1, -1, -1, 3}, 2}
+	for name, c := range map[string]struct {
+		leader    remains
+		lastEpoch int32
+		offset    int64
+		want      bool
+	}{
+		"below the start":                          {deleted, 1, 1, true},
+		"at the start, after the leader's record":  {deleted, 2, 2, false},
+		"at the start, after another":              {deleted, 1, 2, true},
+		"at the start, with no record":             {deleted, -1, 2, false},
+		"past the start, where it can be cut back": {deleted, 1, 3, false},
+		"at a start before which nothing is known": {copied, 2, 2, true},
+		"in a gap with which the log begins":       {copied, 2, 3, true},
+		"past the end, where it is cut back first": {copied, 2, 5, false},
+	} {
+		if got := IsOutOfRange(c.leader, c.lastEpoch, c.offset); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

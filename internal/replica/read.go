@@ -153,7 +153,7 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 	}
 	end, diverges := isr.Divergence(p.log, asked.LastFetchedEpoch, asked.FetchOffset)
 	switch {
-	case asked.FetchOffset < p.log.StartOffset():
+	case asked.FetchOffset < p.log.StartOffset(), from.isFollower() && isr.IsOutOfRange(p.log, asked.LastFetchedEpoch, asked.FetchOffset):
 		return 0, 0, kerr.OffsetOutOfRange
 	case diverges:
 		e.answer.DivergingEpoch, e.answer.DivergingEnd = end.Epoch, end.EndOffset

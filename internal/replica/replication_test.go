@@ -162,6 +162,28 @@ func TestUnreplicatedRecordsAreHiddenAndTruncatedByEpoch(t *testing.T) {
 	c.awaitStored(brokersOnly, "committed", "later")
 }
 
+func TestAFollowerKeepsNothingOfAHistoryThatPartedAmongDeletedRecords(t *testing.T) {
+	c := newCluster(t, brokersOnly, nil, stayingPut)
+	c.Conn(4).Write("t", 0, "committed")
+	c.Cut(4, 5, 6)
+	doomed := rig.Batch(batch.Producer{ID: 7}, "doomed")
+	rig.ExpectCode(t, c.Conn(4).Produce(rig.ProduceRequest("t", 0, 1, doomed)).ErrorCode, nil)
+	c.Kill(4)
+	c.await(5, 5, 6)
+	c.Conn(5).Write("t", 0, "deleted")
+	rig.Ask[*kmsg.DeleteRecordsResponse](c.Conn(5), &kmsg.DeleteRecordsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 2}}},
+	}})
+	c.Heal()
+	c.Restart(4)
+	c.await(5, 5, 4, 6)
+	c.stop(5)
+	c.await(4, 4, 6)
+	if retry := c.Conn(4).Produce(rig.ProduceRequest("t", 0, -1, doomed)); retry.ErrorCode != 0 || retry.BaseOffset != 2 {
+		t.Errorf("the retry of a batch that was never committed got %+v, want it stored at 2", retry)
+	}
+}
+
 func TestAWaitingProduceFailsWhenLeadershipMoves(t *testing.T) {
 	c := newCluster(t, brokersOnly, nil, nil)
 	c.Cut(4, 5, 6)

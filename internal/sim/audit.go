@@ -28,7 +28,7 @@ func (w *world) auditAll() {
 func (r *replica) audit(from int64) {
 	switch leader := r.leaderOf(r.partition); {
 	case r.partition.Topic == dataTopic:
-		r.checkCommittedRead(from)
+		r.checkCommittedRead(max(from, r.log.StartOffset()))
 	case leader == nil:
 	case r.partition == r.transactions:
 		checkReplay(r, leader.txns)

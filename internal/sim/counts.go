@@ -14,6 +14,7 @@ const (
 	Faults
 	LeaderEpochs
 	Truncations
+	Resets
 	TornLogs
 	Compactions
 	CommittedBatches
@@ -41,6 +42,7 @@ const (
 
 var sightingNames = [sightings]string{
 	Events: "events", Faults: "faults", LeaderEpochs: "leaderships", Truncations: "truncations",
+	Resets:   "followers that began again at the leader's start",
 	TornLogs: "logs cut short by a power cut", Compactions: "compactions", CommittedBatches: "batches committed",
 	RecognizedRetries: "retries recognized", Commits: "transactions committed", Aborts: "transactions aborted",
 	TransactionalOffsets: "offsets committed in transactions", PreparedFailovers: "prepared transactions taken over",

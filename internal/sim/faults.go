@@ -165,7 +165,7 @@ func (w *world) reassign() {
 	}
 	move := kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: p.Partition}
 	if !w.oneIn(4) {
-		for _, i := range w.random.Perm(len(w.brokers))[:factor] {
+		for _, i := range w.random.Perm(len(w.brokers))[:min(len(w.brokers), factor+w.random.IntN(2))] {
 			move.Replicas = append(move.Replicas, int32(i)+1)
 		}
 	}

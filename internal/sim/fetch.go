@@ -20,6 +20,8 @@ type fetchRequest struct {
 
 type fetchResponse struct {
 	isRefused     bool
+	isOutOfRange  bool
+	startOffset   int64
 	batches       []byte
 	highWatermark int64
 	diverges      bool
@@ -53,11 +55,13 @@ func (r *run) serveFetch(req *fetchRequest) {
 		return
 	}
 	log := held.log
-	if end, diverges := isr.Divergence(log, req.lastEpoch, req.Offset); diverges {
-		if r.Sabotage != SkipDivergenceCheck || req.Offset > log.EndOffset() {
-			r.answerFetch(req, fetchResponse{diverges: true, divergence: end})
-			return
-		}
+	switch end, diverges := isr.Divergence(log, req.lastEpoch, req.Offset); {
+	case isr.IsOutOfRange(log, req.lastEpoch, req.Offset), !diverges && req.Offset > log.EndOffset():
+		r.answerFetch(req, fetchResponse{isOutOfRange: true, startOffset: log.StartOffset()})
+		return
+	case diverges && (r.Sabotage != SkipDivergenceCheck || req.Offset > log.EndOffset()):
+		r.answerFetch(req, fetchResponse{diverges: true, divergence: end})
+		return
 	}
 	held.leader.Fetched(req.Fetch, log.EndOffset(), r.now)
 	held.review()
@@ -83,8 +87,12 @@ func (r *replica) wakeFetches() {
 }
 
 func (r *replica) sendBatches(req *fetchRequest) {
+	if req.Offset < r.log.StartOffset() {
+		r.answerFetch(req, fetchResponse{isOutOfRange: true, startOffset: r.log.StartOffset()})
+		return
+	}
 	batches, _ := r.read(req.Offset, r.log.EndOffset(), pick(r.world, 1, 1<<10, 1<<20, 1<<20))
-	r.answerFetch(req, fetchResponse{batches: batches, highWatermark: r.log.HighWatermark()})
+	r.answerFetch(req, fetchResponse{batches: batches, highWatermark: r.log.HighWatermark(), startOffset: r.log.StartOffset()})
 }
 
 func (r *replica) read(offset, limit int64, maxBytes int) (batches []byte, next int64) {
@@ -127,19 +135,35 @@ func (r *replica) receive(req *fetchRequest, resp fetchResponse) {
 				r.fetch()
 			}
 		})
+	case resp.isOutOfRange:
+		r.reset(resp.startOffset)
+		r.fetch()
 	case resp.diverges:
 		r.truncate(isr.TruncationPoint(r.log, resp.divergence))
 		r.fetch()
 	default:
 		r.must(r.log.AppendStamped(resp.batches, r.now))
 		r.commitUpTo(min(resp.highWatermark, r.log.EndOffset()))
+		r.must(r.log.AdvanceStart(min(resp.startOffset, r.log.HighWatermark())))
 		if len(resp.batches) > 0 || r.fetchedAt.Equal(req.sentAt) {
 			r.fetch()
 		}
 	}
 }
 
+func (r *replica) reset(offset int64) {
+	r.note("%v: broker %d begins again at %d", r.partition, r.id, offset)
+	r.must(r.log.Reset(offset))
+	r.Counts[Resets]++
+	r.partition.forgetBelow(offset)
+	r.partition.hasChanged = true
+}
+
 func (r *replica) truncate(offset int64) {
+	if offset < r.log.StartOffset() {
+		r.reset(offset)
+		return
+	}
 	r.note("%v: broker %d truncates from %d to %d", r.partition, r.id, r.log.EndOffset(), offset)
 	r.must(r.log.Truncate(offset))
 	r.Counts[Truncations]++

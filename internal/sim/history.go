@@ -1,7 +1,10 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/txn"
@@ -22,6 +25,8 @@ type write struct {
 	entry       *entry       // nil until it is committed
 
 	batch batch.Batch
+	// metStaleLeader says that it has reached a leader who had been replaced without knowing.
+	metStaleLeader bool
 
 	input      int32
 	owner      *member // nil if it names no member
@@ -89,7 +94,14 @@ func (w *world) checkAcknowledged(p *partition, wr *write, offset int64) {
 	switch {
 	case wr.entry == nil:
 		w.fail("lost write: %v acknowledges write %d, which is not committed", p, wr.number)
-	case offset >= 0 && wr.entry.offset != offset:
+	case offset >= 0 && wr.entry.offset != offset && !p.forgotten[wr.batch.ProducerID()]:
 		w.fail("inconsistent offset: %v acknowledges write %d at %d, but has it at %d", p, wr.number, offset, wr.entry.offset)
+	}
+}
+
+// checkRefusal takes a leader's refusal of the batch that follows an acknowledged one, which says that that is lost.
+func (w *world) checkRefusal(p *partition, wr *write, err error) {
+	if errors.Is(err, kerr.OutOfOrderSequenceNumber) && !wr.metStaleLeader && !p.forgotten[wr.batch.ProducerID()] {
+		w.fail("lost write: %v refuses write %d, which follows an acknowledged one: %v", p, wr.number, err)
 	}
 }

@@ -2,10 +2,7 @@ package sim
 
 import (
 	"encoding/binary"
-	"errors"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/batch"
 )
@@ -40,11 +37,12 @@ func produceIdempotently(c *client) {
 			request(c.world, c.routeTo(p), produce(c.newBatch(batch.NoProducer, nil)), func(int64, error) {})
 		}
 		errs := c.pipeline(p, unanswered)
-		if errors.Is(errs[0], kerr.OutOfOrderSequenceNumber) && !isKnown {
-			return // a log takes any first batch of a producer that it may have forgotten, which shuts out those before
-		}
 		if errs[0] != nil && !isTransient(errs[0]) {
-			c.fail("lost write: %v refuses the batch of %v that follows an acknowledged one: %v", p, c, errs[0])
+			// A log takes any first batch of a producer that it may have forgotten, which shuts out those before.
+			if isKnown {
+				c.checkRefusal(p, unanswered[0], errs[0])
+			}
+			return
 		}
 		for ; len(errs) > 0 && errs[0] == nil; errs = errs[1:] {
 			unanswered, isKnown = unanswered[1:], true

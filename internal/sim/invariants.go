@@ -19,7 +19,7 @@ func (r *replica) commitUpTo(highWatermark int64) {
 		return
 	}
 	for offset := from; offset < min(highWatermark, p.end()); offset++ {
-		if r.log.EpochAt(offset) != p.epochs[offset] {
+		if epoch := r.log.EpochAt(offset); epoch >= 0 && epoch != p.epochs[offset] { // a compacted log may begin with a gap
 			r.fail("replica divergence: %v on broker %d shows at offset %d a record that is not the committed one", p, r.id, offset)
 			return
 		}
@@ -29,11 +29,11 @@ func (r *replica) commitUpTo(highWatermark int64) {
 		p.hasChanged = true
 	}
 	r.log.SetHighWatermark(highWatermark)
-	switch got := r.log.LastStableOffset(); {
+	switch got, want := r.log.LastStableOffset(), p.lastStableOffset(); {
 	case highWatermark > p.end():
 		r.fail("replica divergence: %v on broker %d shows offsets up to %d, of which no leader has committed all", p, r.id, highWatermark)
-	case highWatermark == p.end() && got != p.lastStableOffset():
-		r.fail("%v on broker %d has the last stable offset %d, not %d", p, r.id, got, p.lastStableOffset())
+	case highWatermark == p.end() && got != max(want, r.log.StartOffset()) && want >= p.forgottenEnd:
+		r.fail("regression: %v on broker %d has the last stable offset %d, not %d", p, r.id, got, want)
 	}
 }
 
@@ -55,7 +55,7 @@ func (w *world) checkElectable(p *partition, ids []int32) {
 	for _, id := range ids {
 		b, end := w.brokers[id-1], p.end()
 		log := b.disk.logs[p.slot]
-		isComplete := end == 0 || log != nil && log.EndOffset() >= end && log.EpochAt(end-1) == p.epochs[end-1]
+		isComplete := end == 0 || log != nil && log.EndOffset() >= end && (log.StartOffset() >= end || log.EpochAt(end-1) == p.epochs[end-1])
 		if !isComplete && w.quorum.image.Broker(id).Epoch > b.lostAfterEpoch {
 			w.fail("lost write: broker %d may be elected for %v, but lacks some of the %d committed records", id, p, end)
 		}

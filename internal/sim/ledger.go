@@ -16,6 +16,10 @@ type ledger struct {
 	entries []*entry           // the clients' writes, in order
 	open    map[int64][]*entry // by producer id, those that await a marker
 	latest  map[int64]*write   // by producer id
+	// forgotten holds the producers of records that were deleted before some replica could copy them. If that one
+	// leads, it cannot know their sequences.
+	forgotten    map[int64]bool
+	forgottenEnd int64
 	// writtenEnd says, by leader epoch, how far that leader has written, committed or not.
 	writtenEnd map[int32]int64
 	// lastOwned is, for each of the group's partitions, the latest commit that named a member.
@@ -23,7 +27,7 @@ type ledger struct {
 }
 
 func newLedger() ledger {
-	return ledger{open: map[int64][]*entry{}, latest: map[int64]*write{}, writtenEnd: map[int32]int64{}}
+	return ledger{open: map[int64][]*entry{}, latest: map[int64]*write{}, forgotten: map[int64]bool{}, writtenEnd: map[int32]int64{}}
 }
 
 // entry is a write in a log.
@@ -36,6 +40,15 @@ type entry struct {
 }
 
 func (l *ledger) end() int64 { return int64(len(l.epochs)) }
+
+func (l *ledger) forgetBelow(offset int64) {
+	l.forgottenEnd = max(l.forgottenEnd, offset)
+	for _, e := range l.entries {
+		if e.offset < offset {
+			l.forgotten[e.batch.ProducerID()] = true
+		}
+	}
+}
 
 func (l *ledger) lastStableOffset() int64 {
 	stable := l.end()
@@ -72,6 +85,7 @@ func (w *world) writeIn(b batch.Batch) (wr *write) {
 func (w *world) enterRecords(p *partition, b batch.Batch) {
 	wr := w.writeIn(b)
 	switch before := p.latest[b.ProducerID()]; {
+	case p.forgotten[b.ProducerID()]:
 	case wr.entry != nil:
 		w.fail("duplicate: %v has write %d at %d and at %d", p, wr.number, wr.entry.offset, b.BaseOffset())
 	case b.ProducerID() >= 0 && before != nil && before.number > wr.number:

@@ -19,6 +19,7 @@ type plan struct {
 	lossOdds, delayOdds int // of a message
 	ambushOdds          int // of a fault just after a write
 	compactionOdds      int // of a replica, at each tick
+	retentionOdds       int // likewise
 	lapseOdds           int // of a client that pauses, crashes or gets a rival
 
 	idempotent, transactional, members int
@@ -41,8 +42,8 @@ func (w *world) newPlan() plan {
 	p := plan{
 		brokers: pick[int32](w, 3, 3, 4, maxBrokers), dataPartitions: 2,
 		isSynced: w.oneIn(2), allowsOneReplica: w.oneIn(4), segmentBytes: pick[int64](w, 4<<10, 1<<20),
-		compactionOdds: pick(w, 0, 0, 0, 30, 10),
-		skew:           pick(w, 0, 0, 2*time.Second), latency: pick(w, 5*time.Millisecond, 20*time.Millisecond, 50*time.Millisecond),
+		compactionOdds: pick(w, 0, 0, 0, 30, 10), retentionOdds: pick(w, 0, 0, 0, 30, 10),
+		skew: pick(w, 0, 0, 2*time.Second), latency: pick(w, 5*time.Millisecond, 20*time.Millisecond, 50*time.Millisecond),
 		lossOdds: pick(w, 0, 300, 100, 40), delayOdds: pick(w, 0, 200, 60, 20),
 		ambushOdds: pick(w, 0, 100, 30), lapseOdds: pick(w, 0, 40, 12),
 		transactionVersions: pick(w, []int16{1}, []int16{2}, []int16{2}, []int16{1, 2}),

@@ -17,6 +17,7 @@ const maxVerifications = 3
 
 // produce replies with the batch's first offset.
 func (r *replica) produce(wr *write, reply func(int64, error)) {
+	wr.metStaleLeader = wr.metStaleLeader || r.leaderOf(r.partition) != r
 	if wr.transaction == nil {
 		r.appendProduced(wr, reply)
 		return

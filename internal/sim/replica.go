@@ -88,6 +88,9 @@ func (r *replica) tick() {
 	if r.oneIn(r.plan.compactionOdds) {
 		r.compact()
 	}
+	if r.partition.Topic == dataTopic && r.oneIn(r.plan.retentionOdds) {
+		r.expire()
+	}
 	if r.oneIn(40) {
 		r.audit(r.random.Int64N(r.log.HighWatermark() + 1))
 	}

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -135,11 +133,8 @@ func (p *producer) send(t *transaction, to *partition) error {
 	p.sequences[to.slot] += wr.batch.Count()
 	offset, err := insist(p.client, to, produce(wr))
 	p.note("%v sends write %d of %v to %v: %d, %v", p, wr.number, t, to, offset, err)
-	switch {
-	case err == nil:
+	if p.checkRefusal(to, wr, err); err == nil {
 		p.checkAcknowledged(to, wr, offset)
-	case errors.Is(err, kerr.OutOfOrderSequenceNumber):
-		p.fail("lost write: %v refuses the next batch of %v: %v", to, p, err)
 	}
 	return err
 }

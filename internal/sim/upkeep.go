@@ -7,6 +7,13 @@ import (
 	"github.com/klamm-io/klamm/internal/commitlog"
 )
 
+// expire deletes some or all of what is committed, as retention or DeleteRecords does.
+func (r *replica) expire() {
+	offset := pick(r.world, r.log.HighWatermark(), r.random.Int64N(r.log.HighWatermark()+1))
+	r.note("%v: broker %d deletes the records below %d", r.partition, r.id, offset)
+	r.must(r.log.AdvanceStart(offset))
+}
+
 // compact cleans all that the log allows, as package upkeep does in a node.
 func (r *replica) compact() {
 	compaction := commitlog.Compaction{DeleteRetention: time.Second, MergeSpan: -1}
