@@ -34,15 +34,25 @@ func Klamm(binary string) Program {
 	return Program{Name: "Klamm", Server: func(file string) *exec.Cmd { return exec.Command(binary, "server", file) }}
 }
 
-// BuildKlamm builds the klamm command into dir, and returns its path.
-func BuildKlamm(dir string) (string, error) {
-	// It is built in its own module, with the versions that users get, whichever module the test is in.
+// SourceDir returns the root of Klamm's module.
+func SourceDir() (string, error) {
 	module, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/klamm-io/klamm").Output()
 	if err != nil {
 		return "", fmt.Errorf("finding the klamm module: %w", err)
 	}
+	return strings.TrimSpace(string(module)), nil
+}
+
+// BuildKlamm builds the klamm command into dir, with further flags of go build, and returns its path.
+func BuildKlamm(dir string, flags ...string) (string, error) {
+	// It is built in its own module, with the versions that users get, whichever module the test is in.
+	module, err := SourceDir()
+	if err != nil {
+		return "", err
+	}
 	binary := filepath.Join(dir, "klamm")
-	if out, err := exec.Command("go", "build", "-C", strings.TrimSpace(string(module)), "-o", binary, "./cmd/klamm").CombinedOutput(); err != nil {
+	args := slices.Concat([]string{"build", "-C", module, "-o", binary}, flags, []string{"./cmd/klamm"})
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building klamm: %w\n%s", err, out)
 	}
 	return binary, nil
@@ -238,6 +248,16 @@ func (p *Process) AwaitReady(ctx context.Context) error {
 		case <-ctx.Done():
 			return fmt.Errorf("%s node %d does not serve: %w\n%s", p.program.Name, p.ID, ctx.Err(), p.Output())
 		}
+	}
+}
+
+// HasExited reports whether the process that was last launched has ended.
+func (p *Process) HasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -1,6 +1,5 @@
 //go:build linux
 
-// Package faults does to real processes what only a real machine can.
 package faults
 
 import (
@@ -60,10 +59,7 @@ func takeEveryByte(t *testing.T, name string) {
 }
 
 func TestAFullDiskThatHoldsTheMetadataToo(t *testing.T) {
-	binary, err := rig.BuildKlamm(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	binary := klamm(t)
 	for _, kind := range []string{"tmpfs", "ext4"} {
 		t.Run(kind, func(t *testing.T) { fillUp(t, binary, mount(t, kind)) })
 	}

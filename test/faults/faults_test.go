@@ -1,0 +1,76 @@
+//go:build linux
+
+// Package faults does to real processes what only a real machine can.
+package faults
+
+import (
+	"flag"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klamm-io/klamm/internal/rig"
+)
+
+var (
+	faultCount = flag.Int("faults", 16, "how many faults to make")
+	perRound   = flag.Int("round", 40, "the most faults for one cluster")
+	firstSeed  = flag.Uint64("seed", 2, "the seed of the first round; each third seed has a pair of clusters")
+	onlyFaults = flag.String("only", "", "the kinds of fault to make, with commas between; by default all")
+	keep       = flag.Bool("keep", false, "keep the history and the logs of rounds that pass too")
+)
+
+var buildDir string
+
+var build = sync.OnceValues(func() (string, error) { return rig.BuildKlamm(buildDir) })
+
+func TestMain(m *testing.M) {
+	var err error
+	if buildDir, err = os.MkdirTemp("", "klamm-build-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(buildDir)
+	m.Run()
+}
+
+// klamm returns the binary, which is built once.
+func klamm(t *testing.T) string {
+	t.Helper()
+	binary, err := build()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return binary
+}
+
+func TestNoFaultCausesAnAnomaly(t *testing.T) {
+	p := plan{binary: klamm(t), seed: *firstSeed, patience: rig.Patience}
+	if *onlyFaults != "" {
+		p.only = strings.Split(*onlyFaults, ",")
+	}
+	began, made, done := time.Now(), tally{}, tally{}
+	for ; made.sum() < *faultCount; p.seed++ {
+		// Even a short run has both a single cluster and a pair.
+		p.faults, p.isPair = min(*perRound, (*faultCount+1)/2, *faultCount-made.sum()), p.seed%3 == 0
+		result, err := p.play()
+		if err != nil {
+			t.Fatal(err)
+		}
+		made.add(result.made)
+		done.add(result.done)
+		t.Logf("seed %d: %d faults, %d operations done, %d anomalies, after %v",
+			p.seed, result.made.sum(), result.done.sum(), len(result.anomalies), time.Since(began).Round(time.Second))
+		if found := result.anomalies; len(found) > 0 {
+			t.Errorf("seed %d has anomalies, such as %q. Its history and logs are in %s", p.seed, found[:min(len(found), 3)], result.dir)
+		} else if result.made.sum() < p.faults {
+			t.Errorf("seed %d has made only %d faults of %d", p.seed, result.made.sum(), p.faults)
+		}
+		if result.made.sum() == 0 {
+			break
+		}
+	}
+	t.Logf("faults made: %v", made)
+	t.Logf("operations done: %v", done)
+}
