@@ -142,6 +142,8 @@ func TestBadSettingsNameTheLineTheKeyAndTheCause(t *testing.T) {
 	// In each, the last line is at fault.
 	for settings, cause := range map[string]string{
 		"num.partitions=0":                           `"0" must be at least 1`,
+		"offsets.topic.segment.bytes=4096":           "must be at least 1048576", // or the topic could never be created
+		"transaction.state.log.segment.bytes=4096":   "must be at least 1048576",
 		"num.partitions=1,000":                       "must be a whole number",
 		"message.max.bytes=3000000000":               "fits in 32 bits",
 		"delete.topic.enable=yes":                    "must be true or false",
