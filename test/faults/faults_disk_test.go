@@ -79,8 +79,12 @@ func (s *strike) flipBits() (hasFlipped bool) {
 				}
 			}
 		}
-		for range min(6, len(files)) {
-			name := pick(s.Rand, files)
+		segments := slices.DeleteFunc(slices.Clone(files), func(name string) bool { return filepath.Ext(name) != ".log" })
+		for _, among := range [][]string{files, files, segments, segments, segments, segments} {
+			if len(among) == 0 {
+				continue
+			}
+			name := pick(s.Rand, among)
 			if position, err := flipBit(s.Rand, name); err == nil {
 				s.note("flip a bit at byte %d of %s", position, name)
 				hasFlipped = true

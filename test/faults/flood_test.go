@@ -168,10 +168,7 @@ func TestANodeOutlastsAFloodWithinItsMemoryWhileAClientWorks(t *testing.T) {
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil || files.Max < 2*stallers {
 		t.Skipf("a process may open only %d files", files.Max)
 	}
-	program, err := rig.BuildKlamm(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	program := klamm(t)
 	t.Setenv("GOMEMLIMIT", strconv.Itoa(capBytes/8*5))
 	t.Setenv("GOMAXPROCS", "2")
 	c, err := rig.NewProcesses(rig.Klamm(program), t.TempDir(), rig.Combined(1, map[string]string{"offsets.topic.num.partitions": "1"}))

@@ -264,7 +264,7 @@ func (r *round) awaitProgress() bool {
 func (r *round) readAlarms(s *site) {
 	for _, n := range s.nodes {
 		for line := range strings.Lines(n.Output()) {
-			for _, words := range []string{"dropping committed records", "unclean election", "panic:", "fatal error:", "DATA RACE"} {
+			for _, words := range []string{"dropping committed records", "acknowledged records may be lost", "panic:", "fatal error:", "DATA RACE"} {
 				if strings.Contains(line, words) {
 					r.alarm("%v logs: %s", n, strings.TrimSpace(line))
 				}

@@ -20,7 +20,6 @@ import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/metadata"
-	klammnode "github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -39,8 +38,8 @@ var hurried = map[string]string{
 	"replica.lag.time.max.ms": "500", "replica.fetch.wait.max.ms": "200", "replica.fetch.backoff.ms": "100", "replica.socket.timeout.ms": "1500",
 	"log.flush.interval.ms": "500", "log.cleaner.backoff.ms": "200", "log.scrub.interval.ms": "3000", "log.scrub.bytes.per.second": "100000000",
 	"metadata.log.max.record.bytes.between.snapshots": "16384", "auto.create.topics.enable": "false",
-	"offsets.topic.num.partitions": fmt.Sprint(internalPartitions), "offsets.topic.segment.bytes": "16384", "offsets.commit.timeout.ms": "1000",
-	"transaction.state.log.num.partitions": fmt.Sprint(internalPartitions), "transaction.state.log.segment.bytes": "16384",
+	"offsets.topic.num.partitions": fmt.Sprint(internalPartitions), "offsets.commit.timeout.ms": "1000",
+	"transaction.state.log.num.partitions":                        fmt.Sprint(internalPartitions),
 	"transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000", "group.min.session.timeout.ms": "100",
 	"group.consumer.session.timeout.ms": "1500", "group.consumer.min.session.timeout.ms": "100", "group.consumer.assignment.interval.ms": "100",
 	"group.consumer.heartbeat.interval.ms": "200", "group.consumer.min.heartbeat.interval.ms": "100",
@@ -75,7 +74,6 @@ type site struct {
 	nodes     []*node
 	processes *rig.Processes
 	network   *network
-	releases  []func()
 	// last is the latest that was seen of it.
 	last atomic.Pointer[view]
 }
@@ -119,11 +117,9 @@ func newSite(binary, dir string, network *network, idBase, size int) (s *site, e
 }
 
 func (s *site) reserve(failure *error) string {
-	port, release, err := klammnode.ReservePort()
-	if *failure = errors.Join(*failure, err); err == nil {
-		s.releases = append(s.releases, release)
-	}
-	return fmt.Sprint("127.0.0.1:", port)
+	address, err := s.processes.Reserve()
+	*failure = errors.Join(*failure, err)
+	return address
 }
 
 // close kills the nodes, and leaves a copy of their data beside their logs.
@@ -138,9 +134,6 @@ func (s *site) close() {
 		}
 	}
 	s.processes.Close()
-	for _, release := range s.releases {
-		release()
-	}
 }
 
 func (s *site) node(id int32) *node { return s.nodes[int(id)-s.nodes[0].ID] }

@@ -15,9 +15,11 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/test/faults/history"
 )
@@ -65,6 +67,20 @@ func (r *round) createTopics() bool {
 		r.create(topic)
 	}
 	r.scratch.Store(r.create(scratchTopic))
+	for kind, name := range []string{protocol.OffsetsTopic, protocol.TransactionTopic} {
+		r.operate("having "+name+" compacted often", func(v *view) kmsg.Request {
+			const setting = "internal.segment.bytes"
+			if topic := v.Topic(name); topic == nil {
+				return &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: int8(kind), CoordinatorKey: "any"}
+			} else if topic.Config[setting] != "" {
+				return nil
+			}
+			return &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
+				Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Value: new("8192")}},
+			}}}
+		})
+	}
 	return r.ctx.Err() == nil
 }
 
