@@ -46,9 +46,12 @@ func klamm(t *testing.T) string {
 }
 
 func TestNoFaultCausesAnAnomaly(t *testing.T) {
-	p := plan{binary: klamm(t), seed: *firstSeed, patience: rig.Patience}
+	p := plan{binary: klamm(t), seed: *firstSeed, kinds: faults, patience: rig.Patience}
 	if *onlyFaults != "" {
-		p.only = strings.Split(*onlyFaults, ",")
+		var err error
+		if p.kinds, err = chooseFaults(strings.Split(*onlyFaults, ",")); err != nil {
+			t.Fatal(err)
+		}
 	}
 	began, made, done := time.Now(), tally{}, tally{}
 	for ; made.sum() < *faultCount; p.seed++ {

@@ -27,8 +27,7 @@ type plan struct {
 	seed   uint64
 	faults int
 	isPair bool
-	// only names the faults to choose from. Empty is all.
-	only []string
+	kinds  []fault
 	// patience is how long a cluster may be stuck before that is a stall.
 	patience time.Duration
 }
@@ -87,7 +86,7 @@ type round struct {
 func (p plan) play() (*result, error) {
 	dir, err := os.MkdirTemp("", fmt.Sprintf("klamm-faults-seed-%d-", p.seed))
 	if err != nil {
-		return nil, err
+		return &result{}, err
 	}
 	r := &round{plan: p, dir: dir, began: time.Now(), network: newNetwork(), made: tally{}, done: tally{}}
 	r.ctx, r.giveUp = context.WithCancel(context.Background())

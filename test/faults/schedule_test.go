@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -54,6 +55,21 @@ var faults = []fault{
 	{"partition of sites", 3, needsPair, (*strike).partitionSites},
 }
 
+func chooseFaults(names []string) (chosen []fault, err error) {
+	var known []string
+	for _, f := range faults {
+		known = append(known, f.name)
+	}
+	for _, name := range names {
+		i := slices.Index(known, name)
+		if i < 0 {
+			return nil, fmt.Errorf("the fault %q is none of %q", name, known)
+		}
+		chosen = append(chosen, faults[i])
+	}
+	return chosen, nil
+}
+
 // strike is one making of a fault.
 type strike struct {
 	*round
@@ -85,20 +101,19 @@ func (s *strike) victim() *node {
 }
 
 func (r *round) allows(f fault) bool {
-	return (len(r.only) == 0 || slices.Contains(r.only, f.name)) &&
-		(f.traits&needsPair == 0 || r.isPair) && (f.traits&needsSpareBroker == 0 || !r.isPair) &&
+	return (f.traits&needsPair == 0 || r.isPair) && (f.traits&needsSpareBroker == 0 || !r.isPair) &&
 		(f.traits&needsOwnDisks == 0 || r.sites[0].nodes[0].hasOwnDisk)
 }
 
 // makeFaults goes in steps of up to three faults at once. After some steps the next begins before the cluster has recovered.
 func (r *round) makeFaults(random *rand.Rand) {
 	var lottery []fault
-	for _, f := range faults {
+	for _, f := range r.kinds {
 		if r.allows(f) {
 			lottery = append(lottery, slices.Repeat([]fault{f}, f.weight)...)
 		}
 	}
-	for tries := 0; r.made.sum() < r.faults && tries < 10*r.faults && r.ctx.Err() == nil; tries++ {
+	for tries := 0; len(lottery) > 0 && r.made.sum() < r.faults && tries < 10*r.faults && r.ctx.Err() == nil; tries++ {
 		var step []fault
 		var traits trait
 		for range min(1+random.IntN(3), r.faults-r.made.sum()) {
