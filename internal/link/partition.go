@@ -168,13 +168,17 @@ func (p *partitionCopy) store(end int64, batches []byte) error {
 	return err
 }
 
-// checkTombstones warns when batches come cleaned after the copy was out of touch for as long as a tombstone lasts.
+// checkTombstones warns when batches come cleaned after the copy was out of touch, or behind, for as long as a tombstone
+// lasts. A primary keeps them for its standby.
 func (p *partitionCopy) checkTombstones(end int64, batches []byte) {
 	policy, log := p.partition.Policy(), p.partition.Log()
-	if !policy.Compacts || log.StartOffset() == end || p.warning != "" {
+	if !policy.Compacts || log.StartOffset() == end || p.warning != "" || p.copier.started.Pair != nil {
 		return
 	}
 	since := p.lastHeard()
+	if isBehind := !p.nextAt.IsZero(); isBehind && p.wholeAt.Before(since) {
+		since = p.wholeAt
+	}
 	if since.IsZero() { // what came after the newest record may have been written at once
 		newest, _, _ := log.MaxTimestamp(end)
 		since = time.UnixMilli(newest.Timestamp)
@@ -184,7 +188,7 @@ func (p *partitionCopy) checkTombstones(end int64, batches []byte) {
 	}
 	for b, rest, err := batch.Next(batches); err == nil; b, rest, err = batch.Next(rest) {
 		if b.BaseOffset() > end || b.Count() <= b.LastOffsetDelta() {
-			p.warning = "the link was down for longer than delete.retention.ms, and may have missed tombstones, so deleted keys may live on here. " +
+			p.warning = "the link was down or behind for longer than delete.retention.ms, and may have missed tombstones, so deleted keys may live on here. " +
 				"Delete this topic to have it copied afresh"
 			p.copier.Logger.Warn("a mirror may have missed tombstones", "link", p.copier.started.Name, "partition", p.partition.Name().String())
 			return

@@ -26,6 +26,7 @@ const (
 	endsQuestion   = "ends"
 	yieldQuestion  = "yield"
 	demoteQuestion = "demote"
+	copiedQuestion = "copied"
 )
 
 type peerRequest struct {
@@ -72,6 +73,8 @@ func (l *Links) ServePeer(ctx context.Context, listener string, private *wire.Pr
 			return with(req.Body, func(have uint64) (imageNews, error) { return l.imageSince(ctx, have, listener), nil })
 		case endsQuestion:
 			return r.ends(ctx)
+		case copiedQuestion:
+			return r.copied(ctx)
 		case yieldQuestion:
 			return with(req.Body, func(step controller.PairStep) (primaryEnds, error) { return r.yield(ctx, step) })
 		case demoteQuestion:

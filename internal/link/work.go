@@ -40,6 +40,7 @@ const (
 // The tasks.
 const (
 	standingsTask    = "standings"
+	compactedTask    = "compacted standings"
 	statusTask       = "status"
 	acceptLossTask   = "accept loss"
 	copyOffsetsTask  = "copy offsets"
@@ -107,6 +108,8 @@ func (l *Links) work(ctx context.Context, req workRequest) (any, error) {
 	switch req.Task {
 	case standingsTask:
 		return with(req.Body, w.standings)
+	case compactedTask:
+		return with(req.Body, w.compacted)
 	case statusTask:
 		return with(req.Body, w.status)
 	case acceptLossTask:

@@ -49,11 +49,11 @@ func (n *Node) startBroker() (err error) {
 	b.transactions = api.NewTransactions(api.TransactionsOptions{
 		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
 	})
-	b.upkeep = upkeep.New(upkeep.Options{
-		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.dialBroker, Logger: n.logger, Metrics: n.metrics,
-	})
 	b.links = link.New(link.Options{
 		NodeID: n.config.ID, Replicas: b.replicas, Groups: b.groups, Dial: n.dialBroker, Connect: n.options.Dial, Logger: n.logger, Metrics: n.metrics,
+	})
+	b.upkeep = upkeep.New(upkeep.Options{
+		NodeID: n.config.ID, Replicas: b.replicas, Dirs: n.dirs, Dial: n.dialBroker, Copied: b.links.Copied, Logger: n.logger, Metrics: n.metrics,
 	})
 
 	dataDirs := slices.DeleteFunc(slices.Clone(n.dirs.Dirs()), func(dir *logdirs.Dir) bool {
@@ -65,8 +65,8 @@ func (n *Node) startBroker() (err error) {
 		return err
 	}
 	b.replicas.Connect(b.member)
-	b.upkeep.Start(b.member)
 	b.links.Start(b.member)
+	b.upkeep.Start(b.member)
 	b.transactions.Reconcile(b.member.EnsureInternalTopic)
 	b.monitor = monitor.Start(monitor.Options{NodeID: n.config.ID, Replicas: b.replicas, Commits: b.groups.Commits, Dial: n.dialBroker, Metrics: n.metrics})
 	service := api.NewService(api.BrokerRole, api.Parts{
@@ -181,8 +181,8 @@ func (b *broker) stop(listeners []boundListener) error {
 		}
 	}
 	b.monitor.Close()
-	b.links.Close()
 	b.upkeep.Close()
+	b.links.Close()
 	err := b.member.Close()
 	b.transactions.Close()
 	b.groups.Close()

@@ -2,7 +2,6 @@ package upkeep
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
@@ -79,13 +78,14 @@ func (u *Upkeep) clean(p *replica.Partition, peers *peers, pace commitlog.Pace) 
 }
 
 // othersCleaned returns how far every other assigned replica has cleaned, counting one that does not answer as not at
-// all, and has those that are short of wanted catch up.
+// all, and has those that are short of wanted catch up. A standby need only have copied as far, since it keeps the same
+// rule among its own replicas.
 func (u *Upkeep) othersCleaned(p *replica.Partition, wanted int64, peers *peers) int64 {
 	described := u.described(p.ID())
 	if described == nil {
 		return -1
 	}
-	least := int64(math.MaxInt64)
+	least := peers.copiedByStandby(p.ID())
 	for _, id := range described.Replicas {
 		if id != u.NodeID {
 			least = min(least, peers.cleaned(id, p.ID(), wanted))

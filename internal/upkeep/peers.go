@@ -51,6 +51,7 @@ type peers struct {
 	*Upkeep
 	clients  map[int32]*wire.Client
 	failures map[int32]error
+	copied   func(protocol.PartitionID) int64
 }
 
 func (u *Upkeep) newPeers() *peers {
@@ -88,6 +89,16 @@ func (ps *peers) cleaned(broker int32, id protocol.PartitionID, wanted int64) in
 		return -1
 	}
 	return reply.Cleaned
+}
+
+// copiedByStandby asks once in a pass, for all partitions.
+func (ps *peers) copiedByStandby(id protocol.PartitionID) int64 {
+	if ps.copied == nil {
+		ctx, cancel := context.WithTimeout(ps.ctx, peerTimeout)
+		defer cancel()
+		ps.copied = ps.Copied(ctx)
+	}
+	return ps.copied(id)
 }
 
 // fetch reads as a consumer does, which any replica serves, and only with what is committed.

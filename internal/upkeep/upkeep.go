@@ -33,8 +33,10 @@ type Options struct {
 	Replicas *replica.Set
 	Dirs     *logdirs.Set
 	Dial     wire.Dialer
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
+	// Copied asks the cluster's standby how far it has each compacted partition.
+	Copied  func(context.Context) func(protocol.PartitionID) int64
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // Upkeep is the running work.
