@@ -3,20 +3,11 @@
 package faults
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
-	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/rig"
 )
@@ -85,61 +76,4 @@ func (s *strike) reassign() (hasMoved bool) {
 		}
 		return err
 	})
-}
-
-func (s *strike) switchOver() bool { return s.swapRoles(func(context.Context, *site, *site) {}) }
-
-// swapRoles asks for a switchover while meanwhile runs, and reports whether the roles have changed.
-func (s *strike) swapRoles(meanwhile func(ctx context.Context, primary, standby *site)) bool {
-	s.operating.Lock()
-	defer s.operating.Unlock()
-	var primary, standby, successor *site
-	if !s.await("finding the standby", func() (err error) { primary, standby, err = s.findRoles(); return err }) {
-		return false
-	}
-	through := pick(s.Rand, standby.nodes)
-	ctx, cancel := context.WithCancel(s.ctx)
-	var beside sync.WaitGroup
-	beside.Go(func() { meanwhile(ctx, primary, standby) })
-	_, err := through.link(s.ctx, admin.LinkCommand{Verb: admin.LinkSwitchover})
-	s.note("the switchover through %v returns %v", through, err)
-	cancel()
-	beside.Wait()
-	return s.await("ending a switchover", func() (err error) { successor, _, err = s.findRoles(); return err }) && successor == standby
-}
-
-// switchOverAndKill waits for one step in the logs, and then kills a site's coordinator, its controller or all of it.
-func (s *strike) switchOverAndKill() (hasKilled bool) {
-	s.swapRoles(func(ctx context.Context, primary, standby *site) {
-		step := pick(s.Rand, []metadata.Role{metadata.TakingOver, metadata.Yielding, metadata.Demoting, metadata.Standby, metadata.Primary})
-		site := pick(s.Rand, []*site{primary, standby})
-		victims := pick(s.Rand, [][]*node{site.nodes[:1], {site.controller()}, site.nodes})
-		if awaitRoleInLog(ctx, s.nodes(), step) {
-			defer seize(victims...)()
-			s.note("at the step to %v", step)
-			hasKilled = s.killWhile(s.hold, victims...)
-		}
-	})
-	return hasKilled
-}
-
-func awaitRoleInLog(ctx context.Context, nodes []*node, role metadata.Role) bool {
-	var logs []*os.File
-	for _, n := range nodes {
-		if file, err := os.Open(filepath.Join(n.Dir, "server.log")); err == nil {
-			defer file.Close()
-			_, _ = file.Seek(0, io.SeekEnd)
-			logs = append(logs, file)
-		}
-	}
-	hasNews := func(file *os.File) bool {
-		news, _ := io.ReadAll(file)
-		return strings.Contains(strings.ReplaceAll(string(news), `"`, ""), " role="+role.String())
-	}
-	for isWaiting := true; isWaiting; {
-		if isWaiting = sleep(ctx, time.Millisecond); slices.ContainsFunc(logs, hasNews) {
-			return true
-		}
-	}
-	return false
 }

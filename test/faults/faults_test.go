@@ -6,6 +6,7 @@ package faults
 import (
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,11 +16,12 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 16, "how many faults to make")
-	perRound   = flag.Int("round", 40, "the most faults for one cluster")
-	firstSeed  = flag.Uint64("seed", 2, "the seed of the first round; each third seed has a pair of clusters")
-	onlyFaults = flag.String("only", "", "the kinds of fault to make, with commas between; by default all")
-	keep       = flag.Bool("keep", false, "keep the history and the logs of rounds that pass too")
+	faultCount     = flag.Int("faults", 16, "how many faults to make")
+	failoverFaults = flag.Int("failover-faults", 2, "how many faults to make of pairs that also fail over")
+	perRound       = flag.Int("round", 40, "the most faults for one cluster")
+	firstSeed      = flag.Uint64("seed", 2, "the seed of the first round; each third seed has a pair of clusters")
+	onlyFaults     = flag.String("only", "", "the kinds of fault to make, with commas between; by default all")
+	keep           = flag.Bool("keep", false, "keep the history and the logs of rounds that pass too")
 )
 
 var buildDir string
@@ -53,10 +55,23 @@ func TestNoFaultCausesAnAnomaly(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	// Even a short run has both a single cluster and a pair.
+	playRounds(t, p, *faultCount, func(p *plan) { p.faults, p.isPair = min(p.faults, (*faultCount+1)/2), p.seed%3 == 0 })
+}
+
+func TestAPairAgreesAfterFailovers(t *testing.T) {
+	// The harness would not know which scratch topic has survived.
+	kinds := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name == "topic made again" })
+	p := plan{binary: klamm(t), seed: *firstSeed, kinds: append(kinds, failover), patience: rig.Patience, isPair: true, mayLoseRecords: true}
+	playRounds(t, p, *failoverFaults, func(p *plan) { p.faults = min(p.faults, 10) })
+}
+
+// playRounds goes through the seeds from the plan's on, until it has made that many faults.
+func playRounds(t *testing.T, p plan, count int, adjust func(*plan)) {
 	began, made, done := time.Now(), tally{}, tally{}
-	for ; made.sum() < *faultCount; p.seed++ {
-		// Even a short run has both a single cluster and a pair.
-		p.faults, p.isPair = min(*perRound, (*faultCount+1)/2, *faultCount-made.sum()), p.seed%3 == 0
+	for ; made.sum() < count; p.seed++ {
+		p.faults = min(*perRound, count-made.sum())
+		adjust(&p)
 		result, err := p.play()
 		if err != nil {
 			t.Fatal(err)

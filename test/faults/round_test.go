@@ -27,7 +27,9 @@ type plan struct {
 	seed   uint64
 	faults int
 	isPair bool
-	kinds  []fault
+	// mayLoseRecords leaves only what a failover promises: that all goes on, and that both sites agree in the end.
+	mayLoseRecords bool
+	kinds          []fault
 	// patience is how long a cluster may be stuck before that is a stall.
 	patience time.Duration
 }
@@ -98,6 +100,11 @@ func (p plan) play() (*result, error) {
 	}
 	r.network.close()
 	outcome := &result{dir: dir, made: r.made, done: r.done, anomalies: history.Check(&r.history)}
+	if p.mayLoseRecords {
+		outcome.anomalies = slices.DeleteFunc(outcome.anomalies, func(a history.Anomaly) bool {
+			return !slices.Contains([]history.Kind{history.ReplicaDivergence, history.Phantom, history.Stall, history.Alarm}, a.Kind)
+		})
+	}
 	if err == nil && len(outcome.anomalies) == 0 && !*keep {
 		return outcome, os.RemoveAll(dir)
 	}
@@ -120,7 +127,7 @@ func (r *round) run() error {
 		return nil
 	}
 	r.startWorkloads()
-	if r.awaitProgress() {
+	if r.awaitProgress() && (!r.isPair || r.await("copying the topics", r.rehearse)) {
 		r.makeFaults(rand.New(rand.NewPCG(r.seed, 0)))
 	}
 	_ = r.awaitWhole() && r.awaitProgress()
@@ -134,6 +141,11 @@ func (r *round) createLink() error {
 		return err
 	}
 	_, err := r.sites[1].nodes[0].link(r.ctx, admin.LinkCommand{Verb: admin.LinkCreate, Standby: true, Source: new(strings.Join(r.sites[0].gates(), ","))})
+	return err
+}
+
+func (r *round) rehearse() error {
+	_, err := r.sites[1].nodes[0].link(r.ctx, admin.LinkCommand{Verb: admin.LinkSwitchover, DryRun: true})
 	return err
 }
 
@@ -165,6 +177,13 @@ func (r *round) alarm(format string, args ...any) {
 	r.record(func(h *history.History) { h.Alarms = append(h.Alarms, fmt.Sprintf(format, args...)) })
 }
 
+// alarmOfLoss is for a node or a client that has found records gone.
+func (r *round) alarmOfLoss(format string, args ...any) {
+	if !r.mayLoseRecords {
+		r.alarm(format, args...)
+	}
+}
+
 // count notes an operation that a workload has done.
 func (r *round) count(workload string) {
 	r.mu.Lock()
@@ -188,7 +207,7 @@ func (r *round) await(what string, check func() error) bool {
 			return true
 		}
 		if i := slices.IndexFunc(r.nodes(), (*node).hasCrashed); i >= 0 {
-			r.alarm("%v has exited", r.nodes()[i])
+			r.alarm("%v has exited with the status %d", r.nodes()[i], r.nodes()[i].Wait())
 			r.giveUp()
 		} else if isLate {
 			r.note("stall: %s: %v", what, err)
@@ -263,10 +282,10 @@ func (r *round) awaitProgress() bool {
 func (r *round) readAlarms(s *site) {
 	for _, n := range s.nodes {
 		for line := range strings.Lines(n.Output()) {
-			for _, words := range []string{"dropping committed records", "acknowledged records may be lost", "panic:", "fatal error:", "DATA RACE"} {
-				if strings.Contains(line, words) {
-					r.alarm("%v logs: %s", n, strings.TrimSpace(line))
-				}
+			if strings.Contains(line, "dropping committed records") || strings.Contains(line, "acknowledged records may be lost") {
+				r.alarmOfLoss("%v logs: %s", n, strings.TrimSpace(line))
+			} else if strings.HasPrefix(line, "panic:") || strings.HasPrefix(line, "fatal error:") || strings.Contains(line, "DATA RACE") {
+				r.alarm("%v prints: %s", n, strings.TrimSpace(line))
 			}
 		}
 	}

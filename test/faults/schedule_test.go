@@ -55,6 +55,9 @@ var faults = []fault{
 	{"partition of sites", 3, needsPair, (*strike).partitionSites},
 }
 
+// failover is no part of faults, since it loses records.
+var failover = fault{"failover and failback", 60, needsPair, (*strike).failOverAndBack}
+
 func chooseFaults(names []string) (chosen []fault, err error) {
 	var known []string
 	for _, f := range faults {

@@ -156,7 +156,7 @@ func (w *worker) options(more ...kgo.Opt) []kgo.Opt {
 		kgo.MetadataMinAge(50 * time.Millisecond), kgo.MetadataMaxAge(time.Second), kgo.DisableClientMetrics(),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
 		kgo.ProducerOnDataLossDetected(func(topic string, partition int32) {
-			w.alarm("the producer %s was told that %s-%d has lost its records", w.session, topic, partition)
+			w.alarmOfLoss("the producer %s was told that %s-%d has lost its records", w.session, topic, partition)
 		}),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(300 * time.Millisecond), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.SessionTimeout(sessionTimeout), kgo.RebalanceTimeout(sessionTimeout), kgo.HeartbeatInterval(150 * time.Millisecond),
@@ -228,7 +228,7 @@ func (w *worker) poll(fetch func(context.Context) kgo.Fetches, wait time.Duratio
 	fetches := fetch(ctx)
 	fetches.EachError(func(topic string, partition int32, err error) {
 		if _, isLoss := errors.AsType[*kgo.ErrDataLoss](err); isLoss {
-			w.alarm("the consumer %s was told: %v", w.session, err)
+			w.alarmOfLoss("the consumer %s was told: %v", w.session, err)
 		} else if !errors.Is(err, ctx.Err()) {
 			w.fail(fmt.Sprint("polling ", topic, "-", partition), err)
 		}
