@@ -106,6 +106,31 @@ func TestAPromotionKeepsItsCopiesThroughAPowerCut(t *testing.T) {
 	}
 }
 
+func TestAFailoverAndAFailbackSyncTheFollowersToo(t *testing.T) {
+	a, b := paired(t, 2, "log.flush.interval.ms=3600000")
+	expectSynced := func(s *site, topic string) {
+		t.Helper()
+		for _, id := range s.IDs() {
+			log := must(s.Node(id).Replicas().Find(s.Image().Topic(topic), 0))(t).Log()
+			if log.SyncedOffset() == 0 {
+				t.Errorf("node %d has synced none of %s", id, topic)
+			}
+		}
+	}
+	a.create("t", 1)
+	a.write("t", "shared")
+	b.awaitCopied()
+	b.AwaitInSync()
+	cut(a, b)
+	a.write("t", "lost")
+	b.Link(verb(admin.LinkFailover))
+	expectSynced(b, "t")
+	a.Heal()
+	b.Heal()
+	a.Link(verb(admin.LinkFailback))
+	expectSynced(a, a.status().Salvage[0].Topic)
+}
+
 func TestAFailoverAndAFailbackGoOnThroughCrashes(t *testing.T) {
 	a, b := paired(t, 3)
 	a.create("t", 1)

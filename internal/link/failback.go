@@ -213,7 +213,10 @@ func (r *run) copyTails(ctx context.Context, tails []tail) error {
 		}
 		return nil
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return r.syncCopies(ctx) // the originals are about to be removed, durably
 }
 
 // appendRequest adds batches to a salvage topic's partition that ends at End.
@@ -237,9 +240,6 @@ func (w worker) appendTail(req appendRequest) (end int64, err error) {
 	}
 	if err == nil {
 		err = p.AppendCopy(req.End, req.Batches)
-	}
-	if err == nil {
-		err = p.Log().Sync() // the original is about to be removed, durably
 	}
 	return p.Log().EndOffset(), err
 }

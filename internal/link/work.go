@@ -275,17 +275,17 @@ func (l *Links) awaitStandings(ctx context.Context, limit time.Duration, topics 
 	}
 }
 
-// syncCopies has the leaders make their logs durable. After a power cut the longest log is elected, so it then takes
-// nothing that a promotion has counted on.
+// syncCopies makes every replica durable, so that a power cut takes nothing that a step has counted on. The leaders'
+// would not do: one that fails first, or is back first, has left the ISR by the time that the logs are compared.
 func (l *Links) syncCopies(ctx context.Context) error {
 	_, err := askAll[nothing](ctx, l, l.image(), syncTask, nothing{})
 	return err
 }
 
 func (w worker) sync(nothing) (nothing, error) {
-	led := w.led(idsOf(pairedTopics(w.image))...)
-	errs := make([]error, len(led))
-	inParallel(led, func(i int, p *replica.Partition) { errs[i] = p.Log().Sync() })
+	held := slices.Collect(w.Replicas.All())
+	errs := make([]error, len(held))
+	inParallel(held, func(i int, p *replica.Partition) { errs[i] = p.Log().Sync() })
 	return nothing{}, cmp.Or(errs...)
 }
 
