@@ -78,8 +78,8 @@ func playRounds(t *testing.T, p plan, count int, adjust func(*plan)) {
 		}
 		made.add(result.made)
 		done.add(result.done)
-		t.Logf("seed %d: %d faults, %d operations done, %d anomalies, after %v",
-			p.seed, result.made.sum(), result.done.sum(), len(result.anomalies), time.Since(began).Round(time.Second))
+		t.Logf("seed %d: %d faults, %d operations done, %d anomalies, after %v; the longest wait was %.1fs, for %s",
+			p.seed, result.made.sum(), result.done.sum(), len(result.anomalies), time.Since(began).Round(time.Second), result.slowest.took.Seconds(), result.slowest.what)
 		if found := result.anomalies; len(found) > 0 {
 			t.Errorf("seed %d has anomalies, such as %q. Its history and logs are in %s", p.seed, found[:min(len(found), 3)], result.dir)
 		} else if result.made.sum() < p.faults {

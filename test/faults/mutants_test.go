@@ -152,7 +152,7 @@ func TestEachMutantIsCaught(t *testing.T) {
 			}
 			p := plan{binary: binary, faults: 4, isPair: slices.Contains(m.aim, "switchover"), patience: 8 * time.Second}
 			p.kinds, _ = chooseFaults(m.aim)
-			for p.seed = *firstSeed; p.seed < *firstSeed+15; p.seed++ {
+			for p.seed = *firstSeed; p.seed < *firstSeed+30; p.seed++ {
 				result, err := p.play()
 				if err = errors.Join(err, os.RemoveAll(result.dir)); err != nil {
 					t.Fatal(err)

@@ -63,6 +63,13 @@ type result struct {
 	dir        string
 	made, done tally
 	anomalies  []history.Anomaly
+	slowest    wait
+}
+
+// wait is how long something took that could have stalled.
+type wait struct {
+	what string
+	took time.Duration
 }
 
 // round is a fresh cluster, or a pair, with all workloads and some faults.
@@ -82,6 +89,7 @@ type round struct {
 	journal strings.Builder
 	made    tally
 	done    tally
+	slowest wait
 }
 
 // play returns an error if the harness itself has failed.
@@ -99,7 +107,7 @@ func (p plan) play() (*result, error) {
 		s.close()
 	}
 	r.network.close()
-	outcome := &result{dir: dir, made: r.made, done: r.done, anomalies: history.Check(&r.history)}
+	outcome := &result{dir: dir, made: r.made, done: r.done, slowest: r.slowest, anomalies: history.Check(&r.history)}
 	if p.mayLoseRecords {
 		outcome.anomalies = slices.DeleteFunc(outcome.anomalies, func(a history.Anomaly) bool {
 			return !slices.Contains([]history.Kind{history.ReplicaDivergence, history.Phantom, history.Stall, history.Alarm}, a.Kind)
@@ -201,15 +209,20 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // await calls check until it returns nil. Past the round's patience that is a stall, which ends the round.
 func (r *round) await(what string, check func() error) bool {
-	for deadline := time.Now().Add(r.patience); r.ctx.Err() == nil; sleep(r.ctx, 40*time.Millisecond) {
-		isLate, err := time.Now().After(deadline), check()
+	for began := time.Now(); r.ctx.Err() == nil; sleep(r.ctx, 40*time.Millisecond) {
+		took, err := time.Since(began), check()
 		if err == nil {
 			return true
 		}
+		r.mu.Lock()
+		if took > r.slowest.took {
+			r.slowest = wait{fmt.Sprintf("%s: %.100v", what, err), took}
+		}
+		r.mu.Unlock()
 		if i := slices.IndexFunc(r.nodes(), (*node).hasCrashed); i >= 0 {
 			r.alarm("%v has exited with the status %d", r.nodes()[i], r.nodes()[i].Wait())
 			r.giveUp()
-		} else if isLate {
+		} else if took > r.patience {
 			r.note("stall: %s: %v", what, err)
 			r.record(func(h *history.History) { h.Stalls = append(h.Stalls, fmt.Sprintf("%s: %v", what, err)) })
 			r.giveUp()

@@ -119,10 +119,10 @@ func TestNothingGrowsInASoak(t *testing.T) {
 	}
 }
 
-// measure returns a node's metrics just after a garbage collection.
+// measure returns a node's metrics just after two garbage collections, of which the second empties its pools.
 func measure(n *rig.Process) (map[string]float64, error) {
 	var page []byte
-	for _, path := range []string{"/debug/pprof/heap?gc=1", "/metrics"} {
+	for _, path := range []string{"/debug/pprof/heap?gc=1", "/debug/pprof/heap?gc=1", "/metrics"} {
 		resp, err := http.Get("http://" + n.Properties["http.listener"] + path)
 		if err != nil {
 			return nil, err
