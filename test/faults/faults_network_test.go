@@ -31,8 +31,8 @@ func parties(nodes ...*node) (all []party) {
 }
 
 // impair has the rules hold while meanwhile runs, and lifts them one by one in any order.
-func (s *strike) impair(rules []rule, meanwhile func()) bool {
-	var lifts []func()
+func (s *strike) impair(rules []rule, meanwhile func()) (hasImpaired bool) {
+	var lifts []func() bool
 	var pairs [][2]party
 	for _, r := range rules {
 		lifts, pairs = append(lifts, s.network.impose(r)), append(pairs, [2]party{r.from, r.to})
@@ -40,10 +40,10 @@ func (s *strike) impair(rules []rule, meanwhile func()) bool {
 	s.note("impair %v", pairs)
 	meanwhile()
 	for _, i := range s.Perm(len(lifts)) {
-		lifts[i]()
+		hasImpaired = lifts[i]() || hasImpaired
 		sleep(s.ctx, s.between(0, 200*time.Millisecond/time.Duration(len(lifts))))
 	}
-	return true
+	return hasImpaired
 }
 
 // sometimesSevering has what was held be lost, half of the time.
@@ -100,16 +100,16 @@ func (s *strike) delay() bool {
 }
 
 // loseReplies has clients send again what has been done.
-func (s *strike) loseReplies() bool {
+func (s *strike) loseReplies() (hasLost bool) {
 	rules := cutting(parties(s.nodes()...), []party{anyClient})
 	for i := range rules {
 		rules[i].severs = true
 	}
 	for range 3 {
-		s.impair(rules, func() { sleep(s.ctx, 100*time.Millisecond) })
+		hasLost = s.impair(rules, func() { sleep(s.ctx, 100*time.Millisecond) }) || hasLost
 		sleep(s.ctx, 100*time.Millisecond)
 	}
-	return true
+	return hasLost
 }
 
 // holdRequests delivers requests after their clients have given up on them.

@@ -93,7 +93,7 @@ var mutants = []mutant{
 	{
 		"drop a marker before its records", "internal/commitlog/sieve.go",
 		"case r.hasRecords || s.landmarks[b.BaseOffset()]", "case r.hasRecords:\nreturn nil, nil\ncase s.landmarks[b.BaseOffset()]",
-		[]string{"wiped disk"}, history.Stall,
+		[]string{"wiped disk"}, history.CompactionError,
 	},
 	{
 		"switch over without the last records", "internal/link/switchover.go",

@@ -4,13 +4,10 @@ package faults
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/wire"
@@ -31,6 +28,7 @@ type rule struct {
 	delay    time.Duration // 0 holds them until the rule is lifted, even if their sender has given up by then
 	severs   bool          // what was held is lost, with its connection
 	lifted   chan struct{}
+	hasMet   *atomic.Bool
 }
 
 func (p party) covers(other party) bool { return p == other || p == anyClient && other < 0 }
@@ -40,17 +38,14 @@ type network struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	callers callers
 
 	mu    sync.Mutex
 	rules []*rule
-	pids  map[party]int
-	// owners gives the node by the port from which it has dialled, as of scanned.
-	owners  map[int]party
-	scanned time.Time
 }
 
 func newNetwork() *network {
-	n := &network{pids: map[party]int{}}
+	n := &network{callers: callers{pids: map[party]int{}}}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
 }
@@ -61,17 +56,18 @@ func (n *network) close() {
 	n.running.Wait()
 }
 
-// impose adds a rule, and returns what lifts it.
-func (n *network) impose(r rule) (lift func()) {
-	r.lifted = make(chan struct{})
+// impose adds a rule, and returns what lifts it. That reports whether any bytes have met the rule.
+func (n *network) impose(r rule) (lift func() bool) {
+	r.lifted, r.hasMet = make(chan struct{}), new(atomic.Bool)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.rules = append(slices.Clone(n.rules), &r)
-	return func() {
+	return func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.rules = slices.DeleteFunc(slices.Clone(n.rules), func(other *rule) bool { return other == &r })
 		close(r.lifted)
+		return r.hasMet.Load()
 	}
 }
 
@@ -95,7 +91,6 @@ func (n *network) openGate(node party, address, target string) (net.Listener, er
 }
 
 func (n *network) join(near net.Conn, node party, target string) {
-	accepted := time.Now()
 	defer near.Close()
 	far, err := wire.DialTCP(n.ctx, target)
 	if err != nil {
@@ -104,7 +99,7 @@ func (n *network) join(near net.Conn, node party, target string) {
 	sever := func() { near.Close(); far.Close() }
 	defer sever()
 	defer context.AfterFunc(n.ctx, sever)()
-	caller := sync.OnceValue(func() party { return n.identify(near.RemoteAddr().(*net.TCPAddr), accepted) })
+	caller := sync.OnceValue(func() party { return n.callers.identify(near) })
 	var both sync.WaitGroup
 	both.Go(func() {
 		n.carry(near, far, sever, func(r *rule) bool { return r.to == node && r.from.covers(caller()) })
@@ -137,57 +132,11 @@ func (n *network) await(applies func(*rule) bool) bool {
 		if !applies(r) {
 			continue
 		}
-		if r.delay > 0 {
+		if r.hasMet.Store(true); r.delay > 0 {
 			time.Sleep(r.delay)
 		} else if <-r.lifted; r.severs {
 			return false
 		}
 	}
 	return true
-}
-
-func (n *network) setProcess(node party, pid int) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.pids[node] = pid
-}
-
-// identify tells a client by its address, and a node by the process that holds the socket.
-func (n *network) identify(peer *net.TCPAddr, accepted time.Time) party {
-	if last := peer.IP.To4()[3]; last != 1 {
-		return -party(last)
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.scanned.Before(accepted) {
-		n.scanned, n.owners = time.Now(), portOwners(n.pids)
-	}
-	if owner, ok := n.owners[peer.Port]; ok {
-		return owner
-	}
-	return stranger
-}
-
-func portOwners(pids map[party]int) map[int]party {
-	bySocket, byPort := map[string]party{}, map[int]party{}
-	for node, pid := range pids {
-		dir := fmt.Sprintf("/proc/%d/fd/", pid)
-		entries, _ := os.ReadDir(dir) // none if it is dead
-		for _, entry := range entries {
-			if target, err := os.Readlink(dir + entry.Name()); err == nil {
-				bySocket[target] = node
-			}
-		}
-	}
-	table, _ := os.ReadFile("/proc/net/tcp")
-	for line := range strings.Lines(string(table)) {
-		const localAddress, inode = 1, 9
-		fields := strings.Fields(line)
-		if node, ok := bySocket["socket:["+fields[inode]+"]"]; ok {
-			_, hex, _ := strings.Cut(fields[localAddress], ":")
-			port, _ := strconv.ParseInt(hex, 16, 32)
-			byPort[int(port)] = node
-		}
-	}
-	return byPort
 }

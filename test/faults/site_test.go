@@ -162,7 +162,7 @@ func (n *node) start() error {
 	if err := n.Launch(); err != nil {
 		return err
 	}
-	n.site.network.setProcess(n.party(), n.PID())
+	n.site.network.callers.setProcess(n.party(), n.PID())
 	n.isUp = true
 	return nil
 }
