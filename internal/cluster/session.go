@@ -27,7 +27,7 @@ const (
 
 func (m *Member) registration() controller.Registration {
 	options, settings := m.options, m.options.Node.Resolve(nil, nil)
-	r := controller.Registration{CleanEpoch: options.CleanBrokerEpoch, Found: options.Found, Broker: metadata.Broker{
+	r := controller.Registration{CleanEpoch: options.CleanBrokerEpoch, Found: options.Found, StartedMs: time.Now().UnixMilli(), Broker: metadata.Broker{
 		ID: options.Node.ID, Incarnation: protocol.NewUUID(), Rack: options.Node.Rack,
 		Endpoints: options.Endpoints, InterBrokerListener: options.Node.InterBrokerListener,
 		Dirs: options.Dirs, FailedDirs: options.FailedDirs,

@@ -23,6 +23,8 @@ type Registration struct {
 	Lost []Replica `cbor:"3,keyasint,omitempty"`
 	// Found lists those in a directory that did not write them, as when they were moved while it was down.
 	Found []Placed `cbor:"4,keyasint,omitempty"`
+	// StartedMs is when the run began, by its own clock.
+	StartedMs int64 `cbor:"5,keyasint,omitempty"`
 }
 
 // Replica is a protocol.PartitionID as it is sent.
@@ -41,12 +43,17 @@ func (c *Controller) Register(image *metadata.Image, r Registration, now time.Ti
 	if old != nil && old.Incarnation == b.Incarnation {
 		return x.decide(), old.Epoch, nil
 	}
+	// A run's request may arrive after it has died, and would make its successor stop. If the clock was set back
+	// instead, the session ends, and the broker asks again.
+	if s := c.sessions[b.ID]; s != nil && r.StartedMs < s.startedMs && s.alive(now) {
+		return x.decide(), 0, protocol.Errorf(kerr.DuplicateBrokerRegistration, "A broker that started later has node.id %d.", b.ID)
+	}
 	cluster := image.Cluster()
 	cluster.LastBrokerEpoch++
 	b.Epoch, b.Fenced, b.ShuttingDown = cluster.LastBrokerEpoch, true, false
 	x.emit(metadata.Record{Cluster: &cluster})
 	x.emit(metadata.Record{Broker: &b})
-	c.sessions[b.ID] = &session{epoch: b.Epoch, heard: now, expires: now.Add(c.sessionTimeout)}
+	c.sessions[b.ID] = &session{epoch: b.Epoch, startedMs: r.StartedMs, heard: now, expires: now.Add(c.sessionTimeout)}
 
 	lost := make(map[Replica]bool, len(r.Lost))
 	for _, replica := range r.Lost {

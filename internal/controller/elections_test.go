@@ -210,3 +210,12 @@ func TestRegistrationsThatWouldHarmAreRefused(t *testing.T) {
 	w.pass(4 * time.Second)
 	w.must(w.register(1, wiped, elsewhere))
 }
+
+func TestALateRegistrationOfADeadRunDoesNotDismissItsSuccessor(t *testing.T) {
+	w := newWorld(t, 1)
+	startedAt := func(ms int64) variant { return func(r *Registration) { r.StartedMs = ms } }
+	w.start(1, startedAt(2000))
+	w.refused(w.register(1, startedAt(1000)), kerr.DuplicateBrokerRegistration)
+	w.pass(4 * time.Second) // so it was the clock that went back
+	w.must(w.register(1, startedAt(1000)))
+}

@@ -22,10 +22,11 @@ const (
 
 // session is what the controller has heard from one run of a broker.
 type session struct {
-	epoch   int64
-	expires time.Time
-	heard   time.Time // zero until the first heartbeat of this term
-	dead    bool      // its port refuses connections
+	epoch     int64
+	startedMs int64 // 0 unless it registered in this term
+	expires   time.Time
+	heard     time.Time // zero until the first heartbeat of this term
+	dead      bool      // its port refuses connections
 	// caughtUp says that it has applied its own registration, and its fencing.
 	caughtUp   bool
 	failedDirs []protocol.UUID

@@ -52,7 +52,7 @@ func (b *broker) start() {
 		return
 	}
 	b.note("broker %d starts", b.id)
-	r := &run{broker: b, registration: controller.Registration{CleanEpoch: b.disk.cleanEpoch, Broker: metadata.Broker{
+	r := &run{broker: b, registration: controller.Registration{CleanEpoch: b.disk.cleanEpoch, StartedMs: b.now.UnixMilli(), Broker: metadata.Broker{
 		ID: b.id, Incarnation: b.newID(), Dirs: []protocol.UUID{b.disk.id}, Features: metadata.SupportedFeatures(),
 	}}}
 	b.running, b.disk.cleanEpoch = r, -1
@@ -75,6 +75,9 @@ func (r *run) tick() {
 
 func (r *run) register() {
 	r.ask(func(c *controller.Controller, image *metadata.Image) (controller.Decision, func()) {
+		if !r.isStormy && r.running != r { // it could still dismiss a successor, which is a fault like any other
+			return controller.Decision{}, nil
+		}
 		decision, epoch, err := c.Register(image, r.registration, r.now)
 		if err != nil {
 			return decision, nil

@@ -49,7 +49,7 @@ var sightingNames = [sightings]string{
 	CompactedLoads: "loads of a compacted history", FailedCoordinatorWrites: "coordinators dropped for a failed write",
 	FencedProducers: "zombie producers fenced", RefusedMarkers: "late markers refused",
 	OvertakenWrites: "writes verified again", Orphans: "orphaned transactions aborted",
-	NewProducerIDs: "producer ids replaced", ExposedProducers: "late requests under the original transaction protocol",
+	NewProducerIDs: "producer ids replaced", ExposedProducers: "epochs of the original protocol that met a stray request",
 	Assignments: "assignments", Migrations: "groups that changed protocol", FencedCommits: "offset commits fenced",
 	RivalOwners: "partitions that two members took for their own", UnstableOffsets: "unstable offsets withheld",
 	ComparedReplays: "replays compared with the live state",

@@ -15,7 +15,8 @@ func (w *world) storm() {
 	anywhere := func(fault func(*broker)) func() { return func() { fault(pick(w, w.brokers...)) } }
 	faults := slices.DeleteFunc([]func(){
 		anywhere(w.killOne), anywhere(w.stopOne), anywhere(w.pauseOne), anywhere(w.cutPower), anywhere(w.wipeOne),
-		anywhere(w.isolateOne), anywhere(w.estrangeOne), w.killAll, w.cutAllPower, w.cutLink, w.stopQuorum,
+		anywhere(w.isolateOne), anywhere(w.estrangeOne), anywhere(w.retireOne),
+		w.killAll, w.cutAllPower, w.cutLink, w.stopQuorum,
 		w.reassign, w.changeMinimum, w.electPreferred, w.growInput,
 	}, func(func()) bool { return w.oneIn(2) })
 	pace := time.Second + w.within(9*time.Second)
@@ -46,6 +47,14 @@ func (w *world) restartLater(b *broker) { w.after(w.within(4*time.Second), b.sta
 func (w *world) killOne(b *broker) {
 	b.kill()
 	w.restartLater(b)
+}
+
+// retireOne keeps a broker down for longer than tombstones are kept.
+func (w *world) retireOne(b *broker) {
+	if !slices.ContainsFunc(w.brokers, func(other *broker) bool { return other.running == nil }) {
+		b.kill()
+		w.after(w.within(stormLength), b.start)
+	}
 }
 
 func (w *world) killAll() {

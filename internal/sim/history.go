@@ -14,9 +14,12 @@ import (
 type history struct {
 	writes  []*write // by number
 	exposed map[txn.Producer]bool
+	decided map[batch.Marker]bool // with no coordinator epoch
 }
 
-func newHistory() history { return history{exposed: map[txn.Producer]bool{}} }
+func newHistory() history {
+	return history{exposed: map[txn.Producer]bool{}, decided: map[batch.Marker]bool{}}
+}
 
 // write is a batch of records, or an offset to commit.
 type write struct {
@@ -60,11 +63,11 @@ type transaction struct {
 
 func (t *transaction) String() string { return fmt.Sprintf("transaction %d %v", t.number, t.producer) }
 
-// expose notes that a request has taken effect after its transaction. The original protocol cannot tell it from one
+// expose notes that a request has taken effect outside its transaction, mostly after it. The original protocol cannot tell it from one
 // of the next transaction in the same epoch, so the transactions of that epoch need no longer be atomic.
 func (w *world) expose(producer txn.Producer, version int16) {
 	if version < 2 && !w.history.exposed[producer] {
-		w.note("producer %v is exposed to a late request", producer)
+		w.note("producer %v is exposed to a stray request", producer)
 		w.Counts[ExposedProducers]++
 		w.history.exposed[producer] = true
 	}

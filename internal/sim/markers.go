@@ -15,10 +15,7 @@ import (
 
 // This file holds how transactions end in their partitions, as package api has it in a node.
 
-const (
-	markerBackoff  = 500 * time.Millisecond
-	orphanInterval = 2 * time.Second
-)
+const markerBackoff = 500 * time.Millisecond
 
 // send ends a prepared transaction in all of its partitions, however long that takes.
 func (txnRole) send(s *shard[*txn.Machine], work any) {
@@ -39,6 +36,7 @@ func sendMarker(s *shard[*txn.Machine], markers *txn.Markers, to *partition, set
 	marker := batch.Marker{
 		ProducerID: markers.Producer.ID, ProducerEpoch: markers.Producer.Epoch, CoordinatorEpoch: s.leaderEpoch, Commit: markers.Commit,
 	}
+	s.checkDecided(marker)
 	isGivenUp := false
 	request(s.world, s.routeTo(to), func(r *replica, reply func(struct{}, error)) {
 		version := markers.Version
@@ -79,20 +77,14 @@ func (r *replica) writeMarker(marker batch.Marker, done func(error)) {
 	}
 }
 
-// suspects are the transactions that were open in a leader's log when it last looked.
-type suspects struct {
-	seenAt time.Time
-	open   []commitlog.ProducerState
-}
-
 // seekOrphans aborts the transactions that stay open, and that their coordinator disowns.
 func (r *replica) seekOrphans() {
-	if r.transactions == nil || r.now.Sub(r.suspects.seenAt) < orphanInterval {
+	if r.transactions == nil {
 		return
 	}
-	before := r.suspects.open
-	r.suspects = suspects{seenAt: r.now, open: r.log.OpenTransactions()}
-	for _, p := range r.suspects.open {
+	before := r.suspects
+	r.suspects = r.log.OpenTransactions()
+	for _, p := range r.suspects {
 		if slices.ContainsFunc(before, func(q commitlog.ProducerState) bool { return q.TransactionStart == p.TransactionStart }) {
 			r.abortIfOrphan(p, r.log.Guard(r.leader.Epoch()))
 		}

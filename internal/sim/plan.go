@@ -25,6 +25,7 @@ type plan struct {
 	idempotent, transactional, members int
 	pace                               time.Duration // a client's longest rest
 	transactionVersions                []int16
+	trustsClients                      bool // transaction.partition.verification.enable is false
 	hasOldEpochs                       bool // producers start just short of the last epoch
 	forgets                            bool // transactional ids and offsets expire within the run
 	protocols                          []groupProtocol
@@ -42,12 +43,12 @@ func (w *world) newPlan() plan {
 	p := plan{
 		brokers: pick[int32](w, 3, 3, 4, maxBrokers), dataPartitions: 2,
 		isSynced: w.oneIn(2), allowsOneReplica: w.oneIn(4), segmentBytes: pick[int64](w, 4<<10, 1<<20),
-		compactionOdds: pick(w, 0, 0, 0, 30, 10), retentionOdds: pick(w, 0, 0, 0, 30, 10),
+		compactionOdds: pick(w, 0, 0, 0, 0, 0, 30, 15, 4), retentionOdds: pick(w, 0, 0, 0, 30, 10),
 		skew: pick(w, 0, 0, 2*time.Second), latency: pick(w, 5*time.Millisecond, 20*time.Millisecond, 50*time.Millisecond),
 		lossOdds: pick(w, 0, 300, 100, 40), delayOdds: pick(w, 0, 200, 60, 20),
 		ambushOdds: pick(w, 0, 100, 30), lapseOdds: pick(w, 0, 40, 12),
 		transactionVersions: pick(w, []int16{1}, []int16{2}, []int16{2}, []int16{1, 2}),
-		hasOldEpochs:        w.oneIn(4), forgets: w.oneIn(6),
+		hasOldEpochs:        w.oneIn(4), forgets: w.oneIn(6), trustsClients: w.oneIn(3),
 		protocols:          pick(w, []groupProtocol{classic}, []groupProtocol{consumer}, []groupProtocol{classic, consumer}),
 		assignmentInterval: pick(w, 0, time.Second), isCooperative: w.oneIn(2), assignors: []string{pick(w, "uniform", "range")},
 	}

@@ -78,6 +78,10 @@ func (r *replica) verify(t *transaction, from batch.Producer, tries int, done fu
 		return
 	}
 	guard := r.log.Guard(r.leader.Epoch())
+	if t.version < 2 && r.plan.trustsClients {
+		check(guard)
+		return
+	}
 	req := txn.AddRequest{ID: t.id, Producer: t.producer, Partitions: []protocol.TopicPartition{r.partition.TopicPartition}, VerifyOnly: t.version < 2}
 	request(r.world, r.routeTo(r.transactions), addPartitions(req), func(_ grant, err error) {
 		r.do(func() {

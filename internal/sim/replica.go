@@ -37,7 +37,7 @@ type leadership struct {
 	waiters   []waiter
 	parked    [maxBrokers + 1]*fetchRequest // by follower
 	isSyncing bool
-	suspects  suspects
+	suspects  []commitlog.ProducerState // the transactions that were open at the last tick
 	// The partition of an internal topic has its coordinator.
 	txns   *shard[*txn.Machine]
 	groups *shard[*group.Machine]

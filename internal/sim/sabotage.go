@@ -24,10 +24,3 @@ const (
 	IgnoreAbortedList       Sabotage = "a committed read lists no aborted transaction"
 	DropMarkersEarly        Sabotage = "a replica drops tombstones and markers that another still needs"
 )
-
-// Sabotages lists them all.
-var Sabotages = []Sabotage{
-	TruncateToHighWatermark, SkipDivergenceCheck, CommitAlone, ClaimCleanStop, ClaimUnsynced, SkipSequenceCheck,
-	AcknowledgeRetryAtOnce, SkipVerification, SkipMarkerCheck, AbortUnasked, ReplyBeforeCommit, MarkBeforeCommit,
-	NeverResendMarkers, CompleteUnmarked, LoadWithoutMarkers, SkipCommitFence, IgnoreAbortedList, DropMarkersEarly,
-}

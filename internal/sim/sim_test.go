@@ -46,11 +46,42 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		t.Skip("it takes hundreds of seeds")
 	}
 	t.Parallel()
-	for _, sabotage := range Sabotages {
+	// Seeds whose plan gives a broken rule little chance to matter are passed over.
+	always := func(plan) bool { return true }
+	ambushes := func(p plan) bool { return p.ambushOdds > 0 }
+	transacts := func(p plan) bool { return p.transactional > 0 }
+	sendsOffsets := func(p plan) bool { return transacts(p) && p.members > 0 }
+	hasLateMarkers := func(p plan) bool { return transacts(p) && p.transactionVersions[0] == 2 && p.delayOdds == 20 }
+	for sabotage, suits := range map[Sabotage]func(plan) bool{
+		TruncateToHighWatermark: always,
+		SkipDivergenceCheck:     ambushes,
+		CommitAlone:             always,
+		ClaimCleanStop:          ambushes,
+		ClaimUnsynced:           func(p plan) bool { return p.isSynced },
+		SkipSequenceCheck:       func(p plan) bool { return p.idempotent > 0 },
+		AcknowledgeRetryAtOnce:  func(p plan) bool { return p.idempotent > 0 },
+		SkipVerification:        transacts,
+		SkipMarkerCheck:         hasLateMarkers,
+		AbortUnasked:            transacts,
+		ReplyBeforeCommit:       always,
+		MarkBeforeCommit:        transacts,
+		NeverResendMarkers:      transacts,
+		CompleteUnmarked:        transacts,
+		LoadWithoutMarkers:      sendsOffsets,
+		SkipCommitFence:         func(p plan) bool { return sendsOffsets(p) && p.lapseOdds == 12 },
+		IgnoreAbortedList:       transacts,
+		DropMarkersEarly:        func(p plan) bool { return p.members > 0 && p.compactionOdds == 4 && p.lapseOdds > 0 },
+	} {
 		t.Run(string(sabotage), func(t *testing.T) {
-			for seed := range uint64(1000) {
-				if _, err := Run(Options{Seed: seed, Sabotage: sabotage}); err != nil {
-					t.Log(err)
+			tries := 0
+			for seed := range uint64(30_000) {
+				options := Options{Seed: seed, Sabotage: sabotage}
+				if !suits(newWorld(options).plan) {
+					continue
+				}
+				tries++
+				if _, err := Run(options); err != nil {
+					t.Logf("after %d tries: %v", tries, err)
 					return
 				}
 			}

@@ -116,12 +116,20 @@ func (p *producer) fill(t *transaction) error {
 	return nil
 }
 
-func (p *producer) add(t *transaction, to *partition) (err error) {
-	if p.version < 2 {
-		_, err = insist(p.client, p.transactions, addPartitions(txn.AddRequest{
-			ID: t.id, Producer: t.producer, Partitions: []protocol.TopicPartition{to.TopicPartition},
-		}))
+// add names a partition to the coordinator, unless that is its leader's job, or the producer has a bug.
+func (p *producer) add(t *transaction, to *partition) error {
+	if p.version >= 2 {
+		return nil
 	}
+	if p.isStormy && p.oneIn(20) {
+		if p.plan.trustsClients {
+			p.expose(t.producer, t.version)
+		}
+		return nil
+	}
+	_, err := insist(p.client, p.transactions, addPartitions(txn.AddRequest{
+		ID: t.id, Producer: t.producer, Partitions: []protocol.TopicPartition{to.TopicPartition},
+	}))
 	return err
 }
 
