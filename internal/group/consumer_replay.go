@@ -32,8 +32,8 @@ func (m *Machine) replayConsumer(record coordinator.Record) error {
 		return nil
 	}
 	g := m.ensureGroup(groupID)
-	if g.consumer == nil {
-		g.consumer = newConsumer(g.id, m)
+	if g.consumer == nil { // a load that compaction overtakes may have missed the classic group's tombstone
+		g.classic, g.consumer = newClassic(g.id, &m.settings), newConsumer(g.id, m)
 	}
 	if err := checkValue(g.consumer.load(kind, memberID, record.Value), record.Value, consumerVersion); err != nil {
 		return fmt.Errorf("consumer group %q: %w", groupID, err)

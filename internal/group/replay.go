@@ -113,7 +113,9 @@ func (m *Machine) replayGroup(record coordinator.Record) error {
 	if err := checkValue(value.ReadFrom(record.Value), record.Value, newestGroupVersion); err != nil {
 		return fmt.Errorf("group %q: %w", key.Group, err)
 	}
-	m.ensureGroup(key.Group).classic.settle(&value, m.started)
+	g := m.ensureGroup(key.Group)
+	g.consumer = nil // a load that compaction overtakes may have missed a consumer group's tombstones
+	g.classic.settle(&value, m.started)
 	return nil
 }
 

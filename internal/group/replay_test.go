@@ -107,3 +107,15 @@ func TestRecordsHaveTheDocumentedBytes(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLaterProtocolWinsWhereALoadHasMissedTombstones(t *testing.T) {
+	asClassic := groupTombstone("g")
+	asClassic.Value = (&kmsg.GroupMetadataValue{Leader: new("old"), Members: []kmsg.GroupMetadataValueMember{{MemberID: "old"}}}).AppendTo(nil)
+	asConsumer := epochRecord("g", 1, 0)
+	if g := newWorld().load([]coordinator.Record{asClassic, asConsumer}).groups["g"]; g.consumer == nil || len(g.classic.members) > 0 {
+		t.Errorf("the consumer group has kept %d classic members beside it", len(g.classic.members))
+	}
+	if d := newWorld().load([]coordinator.Record{asConsumer, asClassic}).Describe("g"); d == nil || len(d.Members) != 1 {
+		t.Errorf("the classic group is %+v", d)
+	}
+}

@@ -13,9 +13,9 @@ type event struct {
 
 // eventQueue is a heap. It is kept with heap.Fix alone, since Push and Pop would allocate for each event.
 type eventQueue struct {
-	heap.Interface
-	events  []event
-	elapsed time.Duration
+	heap.Interface // nil, in the place of those two
+	events         []event
+	elapsed        time.Duration
 }
 
 func (q *eventQueue) Len() int      { return len(q.events) }

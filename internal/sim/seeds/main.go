@@ -42,7 +42,7 @@ func main() {
 		})
 	}
 	workers.Wait()
-	fmt.Print(t.counts)
+	fmt.Printf("%vdigest %016x\n", t.counts, t.digest)
 	if t.report(); t.failed > 0 {
 		fmt.Println("replay one with -first SEED -count 1")
 		os.Exit(1)
@@ -54,6 +54,7 @@ type tally struct {
 	began, reportedAt time.Time
 	seeds, failed     int
 	counts            sim.Counts
+	digest            uint64 // of all the runs, in any order
 }
 
 func (t *tally) add(result sim.Result, err error) {
@@ -61,6 +62,7 @@ func (t *tally) add(result sim.Result, err error) {
 	defer t.mu.Unlock()
 	t.seeds++
 	t.counts.Add(result.Counts)
+	t.digest += result.Digest
 	if err != nil {
 		t.failed++
 		fmt.Println("FAILED", err)
