@@ -121,10 +121,8 @@ func (p *producer) add(t *transaction, to *partition) error {
 	if p.version >= 2 {
 		return nil
 	}
-	if p.isStormy && p.oneIn(20) {
-		if p.plan.trustsClients {
-			p.expose(t.producer, t.version)
-		}
+	if p.isStormy && p.plan.trustsClients && p.oneIn(20) {
+		p.expose(t.producer, t.version)
 		return nil
 	}
 	_, err := insist(p.client, p.transactions, addPartitions(txn.AddRequest{
