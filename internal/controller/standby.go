@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -32,6 +34,13 @@ type PairStep struct {
 	Unknown []protocol.UUID `cbor:"8,keyasint,omitempty"`
 	// PeerGeneration goes with the end of a failback.
 	PeerGeneration int64 `cbor:"9,keyasint,omitempty"`
+}
+
+// NextAttempt returns the id of a switchover that comes after the latest that either cluster knows of. Its first half
+// counts, and the rest is that of random.
+func NextAttempt(own, peer, random protocol.UUID) protocol.UUID {
+	binary.BigEndian.PutUint64(random[:], 1+max(binary.BigEndian.Uint64(own[:]), binary.BigEndian.Uint64(peer[:])))
+	return random
 }
 
 // nextRoles lists the steps that exist.
@@ -85,14 +94,18 @@ func (x *change) editPair(edit func(*metadata.Pair)) {
 
 func (x *change) step(s *PairStep, now time.Time) error {
 	pair := *x.StandbyLink().Pair
-	begins := s.To == metadata.TakingOver || s.To == metadata.Yielding
+	isDue := s.Attempt == pair.Attempt
+	if s.To == metadata.TakingOver || s.To == metadata.Yielding {
+		// An attempt that has been given up never begins again, however late its request comes.
+		isDue = bytes.Compare(s.Attempt[:], pair.Attempt[:]) > 0
+	}
 	switch {
 	case pair.Role == s.To && pair.Attempt == s.Attempt:
 		return nil
-	// An attempt that has been given up never begins again, however late its request comes.
-	case pair.Role != s.From || pair.Generation != s.Generation || begins == (pair.Attempt == s.Attempt) || !slices.Contains(nextRoles[s.From], s.To):
+	case pair.Role != s.From || pair.Generation != s.Generation || !isDue || !slices.Contains(nextRoles[s.From], s.To):
 		return protocol.Errorf(kerr.InvalidUpdateVersion, "The cluster has moved on, and is %s.", pair.Role)
 	}
+	missed := s.PeerGeneration - pair.Generation
 	pair.Role, pair.Attempt, pair.Failure, pair.Generation = s.To, s.Attempt, s.Failure, max(pair.Generation, s.PeerGeneration)
 	pair.SinceMs = now.UnixMilli()
 	switch {
@@ -107,6 +120,13 @@ func (x *change) step(s *PairStep, now time.Time) error {
 	case s.To == metadata.Cutting:
 		for _, id := range s.Unknown {
 			x.salvage(id, now, 0)
+		}
+	case s.From == metadata.Cutting:
+		// The peer has jumped once a generation. A failover that came before its epochs were followed would repeat them.
+		for t := range x.before.Topics() {
+			if t.Salvage == nil {
+				x.jumpEpochs(t, int(missed))
+			}
 		}
 	}
 	link := *x.StandbyLink()

@@ -81,6 +81,16 @@ func TestAPrimaryLeavesYieldingOneWayOnly(t *testing.T) {
 	}
 }
 
+// With its demotion after it, both clusters would stand by.
+func TestAYieldThatComesAfterALaterAttemptIsRefused(t *testing.T) {
+	a, _ := newPair(t)
+	earlier := NextAttempt(protocol.UUID{}, protocol.UUID{}, protocol.UUID{15: 2})
+	late := a.steps(earlier, metadata.Yielding)
+	a.steps(earlier, metadata.Primary)
+	a.steps(NextAttempt(protocol.UUID{}, earlier, protocol.UUID{15: 1}), metadata.Yielding, metadata.Primary)
+	a.refused(late(), kerr.InvalidUpdateVersion)
+}
+
 func TestARepeatedPromotionChangesNothing(t *testing.T) {
 	_, b := newPair(t)
 	promote := b.steps(first, metadata.TakingOver, metadata.Demoting, metadata.Primary)
@@ -105,6 +115,12 @@ func TestOfTwoPrimariesOneAlwaysOutranksTheOther(t *testing.T) {
 	a, b := newPair(t)
 	b.failOverPair()
 	b.outranks(a)
+
+	// The former primary fails back, and at once fails over.
+	a.steps(a.pair().Attempt, metadata.Superseded, metadata.Salvaging, metadata.Cutting)
+	a.must(a.changeLink(LinkChange{Step: &PairStep{From: metadata.Cutting, To: metadata.Standby, PeerGeneration: b.pair().Generation}}))
+	a.failOverPair()
+	a.outranks(b)
 
 	// The line is cut in the last moment of a switchover, and each site gives the other up.
 	demoted := func() (a, b *world) {

@@ -174,6 +174,29 @@ func TestAFailoverAndAFailbackGoOnThroughCrashes(t *testing.T) {
 	}
 }
 
+func TestAFailbackEmptiesWhatACrashHasLeftOfACompactedLog(t *testing.T) {
+	a, b := paired(t, 1)
+	a.create("t", 2, "cleanup.policy=compact")
+	a.write("t", "k=1", "j=1")
+	b.awaitCopied()
+	cut(a, b)
+	must(0, a.client().ProduceSync(rig.Context(t), &kgo.Record{Topic: "t", Partition: 1, Key: []byte("lost")}).FirstErr())(t)
+	b.Link(verb(admin.LinkFailover))
+	a.Heal()
+	b.Heal()
+	a.AwaitRole(metadata.Superseded)
+
+	// It is as if a tail had replaced k=1, and the emptying had come no further than that tail.
+	log := must(a.Node(1).Replicas().Find(a.Image().Topic("t"), 0))(t).Log()
+	left := must(batch.Build(nil, batch.NoProducer, batch.None, []batch.Record{{Key: []byte("j"), Value: []byte("j=1")}}))(t)
+	batch.Batch(left).Stamp(1, log.LastEpoch())
+	must(0, errors.Join(log.Reset(0), log.AppendStamped(left, time.Now())))(t)
+	log.SetHighWatermark(log.EndOffset())
+
+	a.Link(verb(admin.LinkFailback))
+	a.awaitValues("t", "k=1", "j=1")
+}
+
 func TestAFailoverWritesAgainWhatADyingLeaderTookWithIt(t *testing.T) {
 	a, b := paired(t, 3)
 	a.Conn(1).Create(rig.Topic{Name: "t", Partitions: 6, Factor: 2, Config: map[string]string{"min.insync.replicas": "1"}})

@@ -264,11 +264,14 @@ func (r *run) cutTails(ctx context.Context, pair *metadata.Pair) error {
 }
 
 func (w worker) cut(topics []controller.TopicForks) (hadAny bool, err error) {
+	salvaged := controller.TailSalvage(w.image)
 	for _, topic := range topics {
 		t := w.image.TopicByID(topic.TopicID)
 		if t == nil {
 			continue
 		}
+		// A crash may have left part of a compacted log that was being emptied, which no longer shows that it had a tail.
+		mayHaveHadTail := salvaged[t.ID] != nil || protocol.IsInternalTopic(t.Name)
 		for index := range t.NumPartitions() {
 			p, err := w.Replicas.Find(t, index)
 			if errors.Is(err, kerr.NotLeaderForPartition) {
@@ -276,7 +279,11 @@ func (w worker) cut(topics []controller.TopicForks) (hadAny bool, err error) {
 			}
 			var had bool
 			if err == nil {
-				had, err = p.CutTail(forkAt(topic, index))
+				fork := forkAt(topic, index)
+				if mayHaveHadTail && p.Policy().Compacts {
+					fork = metadata.UnknownFork
+				}
+				had, err = p.CutTail(fork)
 			}
 			if err != nil {
 				return false, fmt.Errorf("%s-%d: %w", t.Name, index, err)

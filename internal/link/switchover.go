@@ -63,7 +63,12 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 			return noted("The copy keeps up with the primary, so a switchover would succeed. Nothing was changed."), nil
 		}
 		_ = r.syncCopies(ctx) // leaves less for the sync during the pause
-		if err := r.step(ctx, r.link().Pair, controller.PairStep{To: metadata.TakingOver, Attempt: protocol.NewUUID()}); err != nil {
+		own, peer := r.link().Pair, r.primary(r.image())
+		if peer == nil {
+			return report, errNoPrimary
+		}
+		attempt := controller.NextAttempt(own.Attempt, peer.StandbyLink().Pair.Attempt, protocol.NewUUID())
+		if err := r.step(ctx, own, controller.PairStep{To: metadata.TakingOver, Attempt: attempt}); err != nil {
 			return report, err
 		}
 	}

@@ -33,7 +33,7 @@ type Pair struct {
 	Role Role `cbor:"1,keyasint"`
 	// Generation rises with each promotion. Of two primaries, the one with the lower has been superseded.
 	Generation int64 `cbor:"2,keyasint,omitempty"`
-	// Attempt names the latest switchover, and Failure says why it was given up.
+	// Attempt names the latest switchover, whose id is also the greatest, and Failure says why it was given up.
 	Attempt protocol.UUID `cbor:"3,keyasint"`
 	Failure string        `cbor:"4,keyasint,omitempty"`
 	// PeerBrokers are the ids that no broker of this cluster may have.
