@@ -45,6 +45,19 @@ func (s *strike) switchOverAndKill() bool {
 		metadata.TakingOver, metadata.Yielding, metadata.Demoting, metadata.Standby, metadata.Primary)
 }
 
+// switchOverAndDelay has the copy of one broker's partitions trail that of the others.
+func (s *strike) switchOverAndDelay() (hasSwitched bool) {
+	primary, standby, ok := s.awaitRoles()
+	if !ok {
+		return false
+	}
+	rules := cutting(parties(pick(s.Rand, primary.nodes)), parties(standby.nodes...))
+	for i := range rules {
+		rules[i].delay = s.between(100*time.Millisecond, 400*time.Millisecond)
+	}
+	return s.impair(rules, func() { hasSwitched = s.switchOver() }) && hasSwitched
+}
+
 // command may fail, since other faults go on.
 func (r *round) command(through *node, command admin.LinkCommand) {
 	_, err := through.link(r.ctx, command)

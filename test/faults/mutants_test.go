@@ -98,7 +98,7 @@ var mutants = []mutant{
 	{
 		"switch over without the last records", "internal/link/switchover.go",
 		"err = r.catchUp(trying, settleWait, ends, isSame)", "_ = ends",
-		[]string{"switchover", "delay"}, history.LostWrite,
+		[]string{"switchover and delay"}, history.LostWrite,
 	},
 }
 
@@ -150,8 +150,9 @@ func TestEachMutantIsCaught(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			p := plan{binary: binary, faults: 4, isPair: slices.Contains(m.aim, "switchover"), patience: 8 * time.Second}
+			p := plan{binary: binary, faults: 4, patience: 10 * time.Second}
 			p.kinds, _ = chooseFaults(m.aim)
+			p.isPair = p.kinds[0].traits&needsPair != 0
 			for p.seed = *firstSeed; p.seed < *firstSeed+30; p.seed++ {
 				result, err := p.play()
 				if err = errors.Join(err, os.RemoveAll(result.dir)); err != nil {

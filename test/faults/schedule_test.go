@@ -50,7 +50,8 @@ var faults = []fault{
 	{"full disk", 3, needsOwnDisks, (*strike).fillDisk},
 	{"reassignment", 5, needsSpareBroker, (*strike).reassign},
 	{"topic made again", 2, 0, (*strike).recreateTopic},
-	{"switchover", 5, needsPair, (*strike).switchOver},
+	{"switchover", 3, needsPair, (*strike).switchOver},
+	{"switchover and delay", 3, needsPair, (*strike).switchOverAndDelay},
 	{"switchover and kill", 10, needsPair, (*strike).switchOverAndKill},
 	{"partition of sites", 3, needsPair, (*strike).partitionSites},
 }
