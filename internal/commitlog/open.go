@@ -32,7 +32,7 @@ func Open(options Options) (*Log, error) {
 	defer l.mu.Unlock()
 
 	l.dirty = true // the owner hears of the log only once it is open
-	r := recovery{Log: l, misfits: map[*segment]error{}}
+	r := recovery{Log: l, beforeGap: noOffset, misfits: map[*segment]error{}}
 	if err := r.run(options.Checkpoint, options.Survey); err != nil {
 		l.closeFiles()
 		return nil, asDiskError(err)
@@ -56,9 +56,11 @@ type recovery struct {
 	// point is the recovery point: all below it was once synced.
 	point int64
 	// torn says why the log ends before its files do.
-	torn    error
-	misfits map[*segment]error // closed segments whose files are missing, or not of their size
-	changed bool               // the log is not as its checkpoint has it
+	torn error
+	// beforeGap is where the log ended before its last batch, if that follows a gap, and otherwise noOffset.
+	beforeGap int64
+	misfits   map[*segment]error // closed segments whose files are missing, or not of their size
+	changed   bool               // the log is not as its checkpoint has it
 }
 
 func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
@@ -97,7 +99,7 @@ func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
 	if last := r.active(); last != nil {
 		end = last.end.offset
 	}
-	if end < r.point {
+	if end < r.point || r.endsRenumbered() {
 		return r.errShort(end)
 	}
 	if end < r.meta.start { // a Reset was under way
@@ -242,12 +244,36 @@ func (r *recovery) replay(seg *segment, sizeBytes int64) error {
 		if last := r.state.epochs.last(); b.LeaderEpoch() >= 0 && b.LeaderEpoch() < last {
 			return s.damaged(errEpochGoesBack(b.LeaderEpoch(), last))
 		}
+		if r.beforeGap = noOffset; b.BaseOffset() > s.at.offset {
+			r.beforeGap = s.at.offset
+			if s.at.offset < r.point && b.LastOffset() >= r.point {
+				return s.damaged(fmt.Errorf("the batch at offset %d passes %d, where a synced one ends", b.BaseOffset(), r.point))
+			}
+		}
 		if r.track(seg, b, nowMs); b.IsControl() {
 			r.state.settle(r.checkpoint.highWatermark)
 		}
 		return nil
 	})
 	return err
+}
+
+// endsRenumbered reports whether what seems torn would fit, had the offset of the last batch not been raised. No
+// checksum covers that, and in a log with gaps it can make a part of what was synced look like all of it.
+func (r *recovery) endsRenumbered() bool {
+	if r.torn == nil || r.beforeGap == noOffset || r.beforeGap >= r.point {
+		return false
+	}
+	seg, fits := r.active(), false
+	if next := len(r.segments); seg.end.position == r.sizes[seg.base] {
+		return next < len(r.bases) && r.bases[next] < seg.end.offset
+	}
+	rest := stretch{seg: seg, from: boundary{offset: r.beforeGap + 1, position: seg.end.position}, sizeBytes: r.sizes[seg.base], gaps: true}
+	_, _ = rest.scan(lookupReadBytes, func(s *scanner) error { // a failure leaves it torn
+		fits = s.header.BaseOffset() < seg.end.offset
+		return errStop
+	})
+	return fits
 }
 
 func (r *recovery) errMissingBefore(base, end int64) error {

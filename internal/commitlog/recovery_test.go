@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -170,6 +171,31 @@ func TestDamageInSyncedDataIsAnErrorAndCutsNothing(t *testing.T) {
 			r.edit(name, flip(filledBytes+field))
 			r.must(r.reopen(r.disk))
 			equal(t, "all is still there", bytes.Equal(r.contents(), want), true)
+		}
+	}
+}
+
+func TestARaisedOffsetInALogWithGapsIsNotTakenForATornTail(t *testing.T) {
+	r := newRig(t, Config{SegmentBytes: 400})
+	r.standalone = true
+	r.must(r.reopen(r.disk))
+	for _, offset := range []int64{0, 2, 4, 6, 8, 9} {
+		r.must(r.AppendStamped(stamped(build(batch.NoProducer, 100, 1), offset, 1), time.Now()))
+	}
+	r.must(r.Sync())
+	for _, seg := range slices.Clone(r.segments) {
+		for position := 0; position < int(seg.end.position); position += filledBytes {
+			for bit := range 64 {
+				toggle := func(content []byte) []byte {
+					content[position+bit/8] ^= 1 << (bit % 8)
+					return content
+				}
+				r.edit(seg.file.Name(), toggle)
+				if err := r.reopen(r.disk); err == nil && (r.EndOffset() != 10 || r.SizeBytes() != 6*filledBytes) {
+					t.Fatalf("with bit %d from byte %d of segment %d flipped, %d bytes end at offset %d", bit, position, seg.base, r.SizeBytes(), r.EndOffset())
+				}
+				r.edit(seg.file.Name(), toggle)
+			}
 		}
 	}
 }
