@@ -3,7 +3,9 @@
 package faults
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -99,22 +102,26 @@ func (s *strike) flipBits() (hasFlipped bool) {
 	return hasFlipped
 }
 
-func flipBit(random *rand.Rand, name string) (position int64, err error) {
+// flipBit aims half of the time at a batch's offset, length or epoch, which no checksum covers.
+func flipBit(random *rand.Rand, name string) (position int, err error) {
 	file, err := os.OpenFile(name, os.O_RDWR, 0)
 	if err != nil {
 		return 0, err
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
+	content, err := io.ReadAll(file)
+	if err != nil || len(content) == 0 {
+		return 0, cmp.Or(err, io.EOF)
 	}
-	position = random.Int64N(max(1, info.Size()))
-	b := []byte{0}
-	if _, err = file.ReadAt(b, position); err == nil {
-		b[0] ^= 1 << random.IntN(8)
-		_, err = file.WriteAt(b, position)
+	var starts []int
+	for b, rest, err := batch.Next(content); err == nil; b, rest, err = batch.Next(rest) {
+		starts = append(starts, len(content)-len(rest)-len(b))
 	}
+	if position = random.IntN(len(content)); len(starts) > 0 && random.IntN(2) == 0 {
+		const uncheckedBytes = 16
+		position = pick(random, starts) + random.IntN(uncheckedBytes)
+	}
+	_, err = file.WriteAt([]byte{content[position] ^ 1<<random.IntN(8)}, int64(position))
 	return position, err
 }
 

@@ -102,7 +102,7 @@ func (v visit) records(writer string) (all []*kgo.Record) {
 
 func (v visit) produce() error {
 	return v.with(func(c *kgo.Client) error { return c.ProduceSync(v.ctx, v.records("producer")...).FirstErr() },
-		kgo.ProducerBatchCompression([]kgo.CompressionCodec{kgo.NoCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}[v.n%3]))
+		kgo.ProducerBatchCompression([]kgo.CompressionCodec{kgo.NoCompression(), kgo.SnappyCompression(), kgo.ZstdCompression()}[v.n%3]))
 }
 
 // transact commits, aborts, or leaves its transaction to time out.
