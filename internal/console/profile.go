@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"runtime/pprof"
 	"runtime/trace"
 	"strconv"
@@ -26,11 +27,25 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 		record(w, r, pprof.StartCPUProfile, pprof.StopCPUProfile)
 	case name == "trace":
 		record(w, r, trace.Start, trace.Stop)
+	case name == "mutex" || name == "block":
+		// Go keeps these only while asked to, since it slows every wait.
+		record(w, r, func(io.Writer) error { setWaitSampling(name, 1); return nil }, func() {
+			setWaitSampling(name, 0)
+			_ = pprof.Lookup(name).WriteTo(w, 0) // the reader has left
+		})
 	case pprof.Lookup(name) != nil:
 		debug, _ := strconv.Atoi(r.FormValue("debug"))
 		_ = pprof.Lookup(name).WriteTo(w, debug) // the reader has left
 	default:
 		http.NotFound(w, r)
+	}
+}
+
+func setWaitSampling(name string, rate int) {
+	if name == "mutex" {
+		runtime.SetMutexProfileFraction(rate)
+	} else {
+		runtime.SetBlockProfileRate(rate)
 	}
 }
 

@@ -188,9 +188,9 @@ func (p *Process) Output() string {
 // PID returns the id of the running process.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// Launch starts the process and does not wait for it to serve. A property whose value is "" is left out.
+// Prepare writes the node's file, and formats a new data directory. A property whose value is "" is left out.
 // It has no HTTP listener unless a property gives it one.
-func (p *Process) Launch() error {
+func (p *Process) Prepare() error {
 	var file strings.Builder
 	file.WriteString("http.listener=\n")
 	for _, key := range slices.Sorted(maps.Keys(p.Properties)) {
@@ -205,6 +205,14 @@ func (p *Process) Launch() error {
 		if out, err := p.program.Format(p.PropertiesFile()).CombinedOutput(); err != nil {
 			return fmt.Errorf("formatting node %d: %w\n%s", p.ID, err, out)
 		}
+	}
+	return nil
+}
+
+// Launch prepares and starts the process, and does not wait for it to serve.
+func (p *Process) Launch() error {
+	if err := p.Prepare(); err != nil {
+		return err
 	}
 	output, err := os.OpenFile(filepath.Join(p.Dir, "server.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {

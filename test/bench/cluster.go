@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,11 +20,26 @@ type cluster struct {
 	*rig.Processes
 	name   string
 	topics int // how many it has made
+	// A lone node also listens with TLS.
+	secureAddress, certificateFile string
 }
 
 func startCluster(ctx context.Context, program rig.Program, dir string, nodes int) (*cluster, error) {
+	c, err := newCluster(program, dir, nodes)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Start(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// newCluster starts nothing. Kafka ignores the settings of Klamm's HTTP listener.
+func newCluster(program rig.Program, dir string, nodes int) (*cluster, error) {
 	// A finished round's files go at once, so that writing them back does not slow the next.
-	properties := map[string]string{"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0"}
+	properties := map[string]string{"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0", "http.profiling": "true"}
 	if nodes == 1 {
 		maps.Copy(properties, harness.LoneBroker())
 	}
@@ -36,7 +48,15 @@ func startCluster(ctx context.Context, program rig.Program, dir string, nodes in
 		return nil, err
 	}
 	c := &cluster{Processes: processes, name: program.Name}
-	if err := c.Start(ctx); err != nil {
+	for _, p := range c.Nodes {
+		if p.Properties["http.listener"], err = c.Reserve(); err != nil {
+			break
+		}
+	}
+	if err == nil && nodes == 1 {
+		err = c.addTLSListener()
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -87,10 +107,10 @@ func (c *cluster) createTopic(ctx context.Context, partitions int, config map[st
 		}
 		return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 	})
-	for p := 0; p < partitions && err == nil; p++ {
-		err = retry(ctx, func(ctx context.Context) error { return t.writeOne(ctx, c.Node(1), int32(p)) })
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	return t, t.writeEach(ctx, c.Node(1), partitions)
 }
 
 func (t *topic) describe(ctx context.Context, via *rig.Process) ([]kmsg.MetadataResponseTopicPartition, error) {
@@ -152,42 +172,13 @@ func (c *cluster) quorum(ctx context.Context) (leader int, epoch int32, err erro
 
 // elections returns a sum that rises with every election of a controller, or of a leader of this topic.
 func (t *topic) elections(ctx context.Context) (int, error) {
+	if len(t.Nodes) == 1 {
+		return 0, nil
+	}
 	_, sum, quorumErr := t.quorum(ctx)
 	partitions, err := t.describe(ctx, t.Node(1))
 	for _, p := range partitions {
 		sum += p.LeaderEpoch
 	}
 	return int(sum), errors.Join(quorumErr, err)
-}
-
-// cpu returns the processor time that the brokers have used.
-func (c *cluster) cpu() (total time.Duration) {
-	for _, p := range c.Nodes {
-		total += cpuOf(p.PID())
-	}
-	return total
-}
-
-func cpuOf(pid int) time.Duration {
-	const tick = 10 * time.Millisecond
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat))
-	if len(fields) <= 14 {
-		return 0
-	}
-	user, _ := strconv.Atoi(fields[13])
-	system, _ := strconv.Atoi(fields[14])
-	return time.Duration(user+system) * tick
-}
-
-// peakMiB returns the most memory that any one broker has had resident since it started.
-func (c *cluster) peakMiB() (peak int) {
-	for _, p := range c.Nodes {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-		if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
-			kiB, _ := strconv.Atoi(strings.Fields(rest)[0])
-			peak = max(peak, kiB>>10)
-		}
-	}
-	return peak
 }

@@ -1,175 +1,209 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"math/rand/v2"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// together runs n workers and sums what they count.
-func together(n int, work func(i int) (int64, error)) (int64, error) {
-	var workers sync.WaitGroup
-	var total atomic.Int64
-	errs := make([]error, n)
-	for i := range n {
-		workers.Go(func() {
-			count, err := work(i)
-			total.Add(count)
-			errs[i] = err
-		})
-	}
-	workers.Wait()
-	return total.Load(), errors.Join(errs...)
+// load is connections that send requests which were encoded once, again and again.
+type load struct {
+	senders  []*sender
+	inFlight int
+	// check returns a reply's error.
+	check func(reply []byte) error
 }
 
-func encodeBatch(w workload) []byte {
-	random := rand.NewChaCha8([32]byte{})
-	values := make([]string, w.records)
-	for i := range values {
-		value := make([]byte, w.valueBytes)
-		_, _ = random.Read(value)
-		values[i] = string(value)
-	}
-	return rig.Batch(batch.NoProducer, values...)
+// sender is one connection, which sends its frames in turn.
+type sender struct {
+	*socket
+	frames        [][]byte
+	sent, waiting int
+	unwritten     []byte // of the last frame
+	awaitsRoom    bool
 }
 
-// produce returns how many records were acknowledged. Each connection sends one frame, encoded once, again and
-// again, so that the load takes little of the processors that it shares with the broker.
-func (w workload) produce(ctx context.Context, t *topic, limit time.Duration) (int64, error) {
-	records := encodeBatch(w)
-	var allowance atomic.Int64
-	allowance.Store(int64(maxRoundBytes / len(t.Nodes) / len(records)))
-	defer time.AfterFunc(limit, func() { allowance.Store(0) }).Stop()
-
-	requests, err := together(w.connections, func(i int) (acknowledged int64, err error) {
-		partition := i % w.partitions
-		socket, err := wire.DialTCP(ctx, t.leaders[partition])
-		if err != nil {
-			return 0, err
-		}
-		defer socket.Close()
-		defer context.AfterFunc(ctx, func() { socket.Close() })()
-		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, rig.ProduceRequest(t.name, int32(partition), -1, records), 1)
-		replies := bufio.NewReader(socket)
-		for waiting := 0; ; waiting-- {
-			for ; waiting < w.inFlight && allowance.Add(-1) >= 0; waiting++ {
-				if _, err := socket.Write(frame); err != nil {
-					return acknowledged, err
-				}
-			}
-			if waiting == 0 {
-				return acknowledged, nil
-			}
-			if err := readAcknowledgement(replies, t.name); err != nil {
-				return acknowledged, err
-			}
-			acknowledged++
-		}
-	})
-	return requests * int64(w.records), err
-}
-
-// readAcknowledgement reads a flexible Produce reply of one partition, and returns its error.
-func readAcknowledgement(replies *bufio.Reader, topic string) error {
-	// Size, correlation id, header tags, topic count, name, partition count, partition index.
-	codeAt := 4 + 4 + 1 + 1 + 1 + len(topic) + 1 + 4
-	head, err := replies.Peek(codeAt + 2)
-	if err != nil {
-		return err
-	}
-	code := int16(binary.BigEndian.Uint16(head[codeAt:]))
-	if _, err := replies.Discard(4 + int(binary.BigEndian.Uint32(head))); err != nil {
-		return err
-	}
-	return kerr.ErrorForCode(code)
-}
-
-// readPartition fetches a partition from its start with a consumer's default sizes, until its end or until visit
-// returns io.EOF.
-func (t *topic) readPartition(ctx context.Context, client *wire.Client, partition int, visit func(batch.Batch) error) error {
-	req := rig.FetchRequest(t.name, 0)
-	asked := &req.Topics[0].Partitions[0]
-	asked.Partition, asked.PartitionMaxBytes = int32(partition), 1<<20
-	for {
-		resp, err := client.Request(ctx, req)
-		if err != nil {
-			return err
-		}
-		answer := resp.(*kmsg.FetchResponse).Topics[0].Partitions[0]
-		if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
-			return err
-		}
-		for b, rest, err := batch.Next(answer.RecordBatches); err == nil; b, rest, err = batch.Next(rest) {
-			if b.BaseOffset() != asked.FetchOffset && !t.compacted {
-				return fmt.Errorf("partition %d has offset %d where %d was due", partition, b.BaseOffset(), asked.FetchOffset)
-			}
-			if err := visit(b); err != nil {
-				return err
-			}
-			asked.FetchOffset = b.LastOffset() + 1
-		}
-		if asked.FetchOffset >= answer.HighWatermark {
-			return nil
-		}
-	}
-}
-
-// verify checks that the topic holds that many records, in batches whose checksums match.
-func (t *topic) verify(ctx context.Context, want int64) error {
-	const checksumAt = 17
-	castagnoli := crc32.MakeTable(crc32.Castagnoli)
-	got, err := together(len(t.leaders), func(partition int) (records int64, err error) {
-		client := wire.NewClient(wire.DialTCP, t.leaders[partition], "bench")
-		defer client.Close()
-		err = t.readPartition(ctx, client, partition, func(b batch.Batch) error {
-			if crc32.Checksum(b[checksumAt+4:], castagnoli) != binary.BigEndian.Uint32(b[checksumAt:]) {
-				return fmt.Errorf("the batch at offset %d of partition %d is damaged", b.BaseOffset(), partition)
-			}
-			records += int64(b.Count())
-			return nil
-		})
-		return records, err
-	})
-	if err == nil && got != want {
-		err = fmt.Errorf("read back %d records of %d acknowledged", got, want)
+func (l *load) connect(ctx context.Context, address string, frames [][]byte) error {
+	s, err := dial(ctx, address)
+	if err == nil {
+		l.senders = append(l.senders, &sender{socket: s, frames: frames})
 	}
 	return err
 }
 
-// consume returns how many records the readers fetched. Each reads one partition, again and again.
-func (w workload) consume(ctx context.Context, t *topic, limit time.Duration) (int64, error) {
-	var isOver atomic.Bool
-	defer time.AfterFunc(limit, func() { isOver.Store(true) }).Stop()
-	return together(w.readers, func(i int) (records int64, err error) {
-		partition := i % w.partitions
-		client := wire.NewClient(wire.DialTCP, t.leaders[partition], "bench")
-		defer client.Close()
-		for err == nil {
-			err = t.readPartition(ctx, client, partition, func(b batch.Batch) error {
-				if records += int64(b.Count()); isOver.Load() {
-					return io.EOF
-				}
-				return nil
-			})
+func (l *load) close() {
+	for _, s := range l.senders {
+		s.close()
+	}
+}
+
+// run sends until the time or the allowance of requests is used up, waits for the replies, and returns their number.
+func (l *load) run(ctx context.Context, limit time.Duration, allowance int64) (answered int64, err error) {
+	poller, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(poller)
+	deadline, sent := time.Now().Add(limit), int64(0)
+	feed := func(i int) (err error) {
+		s := l.senders[i]
+		for err == nil && (len(s.unwritten) > 0 || s.waiting < l.inFlight && sent < allowance) {
+			if len(s.unwritten) == 0 {
+				s.unwritten = s.frames[s.sent%len(s.frames)]
+				s.sent, s.waiting, sent = s.sent+1, s.waiting+1, sent+1
+			}
+			if s.unwritten, err = s.write(s.unwritten); len(s.unwritten) > 0 {
+				break
+			}
 		}
-		if isOver.Load() && errors.Is(err, io.EOF) {
-			err = nil
+		if isFull := len(s.unwritten) > 0; err == nil && isFull != s.awaitsRoom {
+			event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)}
+			if s.awaitsRoom = isFull; isFull {
+				event.Events |= unix.EPOLLOUT
+			}
+			err = unix.EpollCtl(poller, unix.EPOLL_CTL_MOD, s.fd, &event)
 		}
-		return records, err
-	})
+		return err
+	}
+	for i, s := range l.senders {
+		if err := errors.Join(unix.EpollCtl(poller, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)}), feed(i)); err != nil {
+			return 0, err
+		}
+	}
+	events := make([]unix.EpollEvent, 256)
+	for answered < sent && ctx.Err() == nil {
+		n, err := unix.EpollWait(poller, events, 1000)
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return answered, err
+		}
+		if time.Now().After(deadline) {
+			allowance = 0
+		}
+		for _, event := range events[:max(n, 0)] {
+			s := l.senders[event.Fd]
+			if event.Events != unix.EPOLLOUT {
+				err = s.read(func(reply []byte) error {
+					s.waiting, answered = s.waiting-1, answered+1
+					return l.check(reply)
+				})
+			}
+			if err = errors.Join(err, feed(int(event.Fd))); err != nil {
+				return answered, err
+			}
+		}
+	}
+	return answered, ctx.Err()
+}
+
+// checkProduced returns the first error in a reply to Produce, of version 11 and for one topic.
+func checkProduced(reply []byte) error {
+	const partitionBytes = 4 + 2 + 3*8 + 3 // without an error
+	return checkPartitions(reply, partitionBytes)
+}
+
+// checkPartitions reads a flexible list of one topic, whose partitions begin with an index and an error code.
+func checkPartitions(topics []byte, partitionBytes int) error {
+	r := kbin.Reader{Src: topics}
+	r.CompactArrayLen()
+	r.CompactBytes()
+	for range r.CompactArrayLen() {
+		if partition := r.Span(partitionBytes); partition != nil && binary.BigEndian.Uint16(partition[4:]) != 0 {
+			return kerr.ErrorForCode(int16(binary.BigEndian.Uint16(partition[4:])))
+		}
+	}
+	return r.Complete()
+}
+
+func encodeBatch(w workload) []byte {
+	source := rand.NewChaCha8([32]byte{})
+	if w.isEvents {
+		return eventBatch(rand.New(source))
+	}
+	records := make([]batch.Record, w.records)
+	for i := range records {
+		records[i] = batch.Record{Timestamp: time.Now().UnixMilli(), Value: make([]byte, w.valueBytes)}
+		_, _ = source.Read(records[i].Value)
+		if w.isKeyed {
+			records[i].Key = fmt.Appendf(nil, "key-%08d", i)
+		}
+	}
+	b, _ := batch.Build(nil, batch.NoProducer, batch.None, records) // only a codec can fail
+	return b
+}
+
+// producers is the load that writes a workload.
+type producers struct {
+	load
+	recordsPerRequest int64
+	// mostRequests ends a round before the kernel starts to throttle writers.
+	mostRequests int64
+}
+
+// maxRoundBytes is counted over all replicas.
+const maxRoundBytes = 1 << 30
+
+// connect shares the partitions out among the connections, unless each request names them all.
+func (w workload) connect(ctx context.Context, t *topic) (*producers, error) {
+	records := encodeBatch(w)
+	var frames [][]byte
+	batches := 1
+	if w.isKeyed {
+		req := rig.ProduceRequest(t.name, 0, -1, records)
+		for ; batches < w.partitions; batches++ {
+			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: int32(batches), Records: records})
+		}
+		frames = append(frames, encodeFrame(req))
+	} else {
+		for partition := range int32(w.partitions) {
+			frames = append(frames, encodeFrame(rig.ProduceRequest(t.name, partition, -1, records)))
+		}
+	}
+	p := &producers{
+		load:              load{inFlight: w.inFlight, check: checkProduced},
+		recordsPerRequest: int64(batches) * int64(batch.Batch(records).Count()),
+		mostRequests:      int64(maxRoundBytes / len(t.Nodes) / len(frames[0])),
+	}
+	for i := range w.connections {
+		if err := p.connect(ctx, t.leaders[i%len(frames)], share(frames, i, w.connections)); err != nil {
+			p.close()
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// share returns the frames of the i-th of n connections: at least one.
+func share(frames [][]byte, i, n int) (own [][]byte) {
+	for i %= len(frames); i < len(frames); i += n {
+		own = append(own, frames[i])
+	}
+	return own
+}
+
+// write returns how many records were acknowledged.
+func (p *producers) write(ctx context.Context, limit time.Duration) (int64, error) {
+	requests, err := p.run(ctx, limit, p.mostRequests)
+	return requests * p.recordsPerRequest, err
+}
+
+// fillTo writes a workload until the topic has so many bytes of values, and returns the records.
+func (w workload) fillTo(ctx context.Context, t *topic, bytes int64) (records int64, err error) {
+	p, err := w.connect(ctx, t)
+	if err != nil {
+		return 0, err
+	}
+	defer p.close()
+	requests, err := p.run(ctx, time.Hour, bytes/int64(w.valueBytes)/p.recordsPerRequest)
+	return requests * p.recordsPerRequest, err
 }

@@ -1,7 +1,7 @@
 // Command bench measures Klamm beside Apache Kafka 4.4, in one run and from the same properties. It needs Linux,
 // test/install, and a machine with nothing else to do. docs/performance.md gives the method and the figures.
 //
-//	go run ./bench [-rounds N] [-warm D] [-round D] [-only klamm|kafka] [NAME...]
+//	go run ./bench [-rounds N] [-warm D] [-round D] [-only klamm|kafka] [-chart FILE] [-profile DIR] [NAME...]
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
@@ -29,6 +30,9 @@ type bench struct {
 	names       []string
 	programs    []rig.Program
 	dir         string
+	profileDir  string
+	limit       *cluster // nil if only Kafka is measured
+	chart       chart
 }
 
 // measurement is a part of the benchmark that can be run by name.
@@ -43,6 +47,10 @@ func measurements() (all []measurement) {
 		all = append(all, measurement{w.name, w.nodes, w.measure})
 	}
 	return append(all,
+		measurement{"footprint", 0, measureFootprint},
+		measurement{"watched", 0, measureWatched},
+		measurement{"growth", 0, measureGrowth},
+		measurement{"clients", 1, measureClients},
 		measurement{"tools", 1, measureTools},
 		measurement{"settle", 1, measureSettle},
 		measurement{"mirror", 1, measureMirror},
@@ -64,12 +72,17 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 5, "measured rounds of each workload on each broker")
 	flag.DurationVar(&b.warm, "warm", 20*time.Second, "how long Kafka runs a workload before it is measured")
 	flag.DurationVar(&b.round, "round", 3*time.Second, "the longest that a round lasts")
-	only := flag.String("only", "", "measure one broker alone: klamm or kafka")
+	only := flag.String("only", "", "leave the other broker out: klamm, which keeps the limit, or kafka")
+	flag.StringVar(&b.profileDir, "profile", "", "a directory for Klamm's CPU and mutex profiles under each workload")
+	chartFile := flag.String("chart", "", "a file for an SVG chart of the workloads' ratios")
 	flag.Parse()
 	b.names = flag.Args()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := b.run(ctx, *only)
+	if err == nil && *chartFile != "" {
+		err = b.chart.write(*chartFile)
+	}
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -87,6 +100,12 @@ func (b *bench) run(ctx context.Context, only string) (err error) {
 	defer os.RemoveAll(b.dir)
 	if err := b.findPrograms(only); err != nil {
 		return err
+	}
+	if only != "kafka" {
+		if b.limit, err = b.startLimit(ctx); err != nil {
+			return err
+		}
+		defer b.limit.Close()
 	}
 	for _, nodes := range []int{1, 3, 0} {
 		group := slices.DeleteFunc(slices.Clone(chosen), func(m measurement) bool { return m.nodes != nodes })
@@ -133,6 +152,15 @@ func (b *bench) findPrograms(only string) error {
 	return nil
 }
 
+func (b *bench) startLimit(ctx context.Context) (*cluster, error) {
+	binary := filepath.Join(b.dir, "limit")
+	if out, err := exec.Command("go", "build", "-o", binary, "github.com/klamm-io/klamm/test/bench/limit").CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("building the limit: %w\n%s", err, out)
+	}
+	program := rig.Program{Name: "The limit", Server: func(file string) *exec.Cmd { return exec.Command(binary, file) }}
+	return startCluster(ctx, program, filepath.Join(b.dir, "limit1"), 1)
+}
+
 // runOn starts a cluster of each broker, and takes the measurements on them.
 func (b *bench) runOn(ctx context.Context, nodes int, group []measurement) error {
 	var clusters []*cluster
@@ -153,11 +181,4 @@ func (b *bench) runOn(ctx context.Context, nodes int, group []measurement) error
 		}
 	}
 	return nil
-}
-
-// spread returns the median of some figures, and a text of it with their range.
-func spread(format string, figures []float64) (median float64, text string) {
-	sorted := slices.Sorted(slices.Values(figures))
-	median = (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-	return median, fmt.Sprintf(format+" ("+format+" to "+format+")", median, sorted[0], sorted[len(sorted)-1])
 }

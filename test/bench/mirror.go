@@ -15,7 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
 	"github.com/klamm-io/klamm/test/harness"
@@ -23,22 +22,8 @@ import (
 
 const (
 	mirroredPartitions = 4
-	eventsPerBatch     = 500
 	mirroredBatches    = 8000 // for each partition
 )
-
-// eventBatch returns a zstd batch of JSON events of about 200 bytes.
-func eventBatch(random *rand.Rand) []byte {
-	records := make([]batch.Record, eventsPerBatch)
-	for i := range records {
-		records[i] = batch.Record{Timestamp: time.Now().UnixMilli(), Value: fmt.Appendf(nil,
-			`{"event":"%s","user":%d,"session":"%016x","page":"/products/%d","referrer":"search","country":"%s","device":"%s","amount":%.2f,"currency":"EUR","consented":true}`,
-			[]string{"view", "click", "add", "buy"}[random.IntN(4)], random.IntN(1_000_000), random.Uint64(), random.IntN(5000),
-			[]string{"DE", "FR", "US", "JP"}[random.IntN(4)], []string{"phone", "tablet", "desktop"}[random.IntN(3)], random.Float64()*100)}
-	}
-	b, _ := batch.Build(nil, batch.NoProducer, batch.Zstd, records) // zstd is known
-	return b
-}
 
 // fill writes that many of the batches, in turn, to each partition.
 func (t *topic) fill(ctx context.Context, count int, batches ...[]byte) error {

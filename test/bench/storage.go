@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
@@ -21,11 +20,12 @@ import (
 
 // onFresh runs a measurement on a cluster of its own, since it leaves one unfit for others.
 func (b *bench) onFresh(ctx context.Context, program rig.Program, nodes int, measure func(*cluster) error) error {
-	dir := filepath.Join(b.dir, "fresh")
-	defer os.RemoveAll(dir)
-	if err := exec.Command("sync").Run(); err != nil {
+	dir, err := os.MkdirTemp(b.dir, "fresh-")
+	if err != nil {
 		return err
 	}
+	defer os.RemoveAll(dir)
+	unix.Sync()
 	c, err := startCluster(ctx, program, dir, nodes)
 	if err != nil {
 		return err
@@ -53,16 +53,14 @@ func timed(steps ...func() error) (seconds []float64, err error) {
 // until it has served the last record and taken another.
 func measureRecovery(ctx context.Context, b *bench, _ []*cluster) error {
 	const wantBytes = 10 << 30
-	w := workload{connections: 4, inFlight: 5, partitions: 4, records: 128, valueBytes: 1024, nodes: 1}
+	w := bulk
 	for _, program := range b.programs {
 		err := b.onFresh(ctx, program, 1, func(c *cluster) error {
 			t, err := c.createTopic(ctx, w.partitions, nil)
-			var records int64
-			for err == nil && records*int64(w.valueBytes) < wantBytes {
-				var more int64
-				more, err = w.produce(ctx, t, time.Minute)
-				records += more
+			if err != nil {
+				return err
 			}
+			records, err := w.fillTo(ctx, t, wantBytes)
 			if err != nil {
 				return err
 			}
