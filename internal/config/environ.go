@@ -3,6 +3,7 @@ package config
 import (
 	"maps"
 	"net"
+	"slices"
 	"strings"
 )
 
@@ -35,9 +36,8 @@ func readImageVariables(all map[string]given, environ []string) {
 	if advertised, ok := all["advertised.listeners"]; ok && all["listeners"].text == "" {
 		all["listeners"] = given{onEveryInterface(advertised.text), advertised.origin} // as Confluent's image does
 	}
-	isForKafka := len(all) > 0 // CLUSTER_ID alone may be any other program's
 	for _, variable := range environ {
-		if text, ok := strings.CutPrefix(variable, "CLUSTER_ID="); ok && isForKafka {
+		if text, ok := strings.CutPrefix(variable, "CLUSTER_ID="); ok {
 			all[imageClusterID] = given{text, "CLUSTER_ID"}
 		}
 	}
@@ -61,10 +61,25 @@ func onEveryInterface(listeners string) string {
 // imageClusterID is no setting: the images pass it to `kafka-storage.sh format`.
 const imageClusterID = "cluster.id"
 
-func (l *loader) imageClusterID() error {
-	if id, ok := l.given[imageClusterID]; ok && (id.origin == "CLUSTER_ID" || strings.HasPrefix(id.origin, "KAFKA_")) {
-		l.node.FormatWith = strings.TrimSpace(id.text)
+// imageVariables passes over those of Kafka's images if none is a broker's: a developer's shell has the like for clients.
+func (l *loader) imageVariables() error {
+	var keys, names []string
+	for _, key := range slices.Sorted(maps.Keys(l.given)) {
+		if name := l.given[key].origin; strings.HasPrefix(name, "KAFKA_") && !strings.Contains(name, ":") || name == "CLUSTER_ID" { // a file's has a line
+			keys, names = append(keys, key), append(names, name)
+		}
+	}
+	if !slices.ContainsFunc(keys, isOfBroker) {
+		maps.DeleteFunc(l.given, func(key string, _ given) bool { return slices.Contains(keys, key) })
+		l.node.Notes = appendList(l.node.Notes, "these variables name no setting of a broker, and are ignored", names)
+	} else if slices.Contains(keys, imageClusterID) {
+		l.node.FormatWith = strings.TrimSpace(l.given[imageClusterID].text)
 		delete(l.given, imageClusterID)
 	}
 	return nil
+}
+
+func isOfBroker(key string) bool {
+	bare, _ := withoutListener(key)
+	return brokerTable.byName[bare] != nil || key == "zookeeper.connect" || strings.HasPrefix(key, "advertised.")
 }

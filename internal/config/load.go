@@ -71,7 +71,7 @@ func Load(sources Sources) (*Node, error) {
 func load(all map[string]given) (*Node, error) {
 	l := &loader{given: all, node: &Node{static: map[string]value{}}}
 	for _, step := range []func() error{
-		l.imageClusterID, l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.checkSecurity, l.httpListener, l.relations, l.controllersOwn,
+		l.imageVariables, l.oldAddresses, l.zooKeeperConnect, l.parseAll, l.identity, l.directories, l.quorum, l.listeners, l.checkSecurity, l.httpListener, l.relations, l.controllersOwn,
 	} {
 		if err := step(); err != nil {
 			return nil, err

@@ -115,11 +115,11 @@ func TestVariablesOfKafkasImagesCountOnlyWithoutAFile(t *testing.T) {
 	if err != nil || node.ID != 2 || node.Resolve(nil, nil).Int("num.partitions") != 1 || node.FormatWith != "" {
 		t.Errorf("with a file: %+v, %v", node, err)
 	}
-	node, err = Load(Sources{Environ: []string{"CLUSTER_ID=another program's"}})
-	if err != nil || node.FormatWith != "" || node.Listeners[0].Host != "localhost" {
-		t.Errorf("with no variable of Kafka's: %+v, %v", node, err)
+	node, err = Load(Sources{Environ: []string{"CLUSTER_ID=another program's", "KAFKA_SASL_USERNAME=me", "KAFKA_PORT=1"}})
+	if err != nil || node.FormatWith != "" || node.Listeners[0].Address() != "localhost:9092" || len(node.Notes) != 1 {
+		t.Errorf("with no variable of a broker: %+v, %v", node, err)
 	}
-	_, err = Load(Sources{Environ: []string{"KAFKA_SSL_KEYSTORE_FILENAME=broker.jks"}})
+	_, err = Load(Sources{Environ: []string{"KAFKA_NODE_ID=1", "KAFKA_SSL_KEYSTORE_FILENAME=broker.jks"}})
 	if err == nil || !strings.HasPrefix(err.Error(), "KAFKA_SSL_KEYSTORE_FILENAME: ") {
 		t.Errorf("an image's own variable of security: %v", err)
 	}
