@@ -44,8 +44,8 @@ func Main(args []string) int {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
 	root := &cobra.Command{
-		Use:           "klamm",
-		Short:         "An event streaming platform that speaks Apache Kafka's protocol",
+		Use:   "klamm",
+		Short: "An event streaming platform that speaks Apache Kafka's protocol",
 		Example: `  klamm server
   echo hello | klamm console-producer --topic greetings
   klamm console-consumer --topic greetings --from-beginning`,
