@@ -189,7 +189,7 @@ func TestAFailbackEmptiesWhatACrashHasLeftOfACompactedLog(t *testing.T) {
 	// It is as if a tail had replaced k=1, and the emptying had come no further than that tail.
 	log := must(a.Node(1).Replicas().Find(a.Image().Topic("t"), 0))(t).Log()
 	left := must(batch.Build(nil, batch.NoProducer, batch.None, []batch.Record{{Key: []byte("j"), Value: []byte("j=1")}}))(t)
-	batch.Batch(left).Stamp(1, log.LastEpoch())
+	left.Stamp(1, log.LastEpoch())
 	must(0, errors.Join(log.Reset(0), log.AppendStamped(left, time.Now())))(t)
 	log.SetHighWatermark(log.EndOffset())
 
