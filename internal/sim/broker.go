@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -20,8 +21,13 @@ type broker struct {
 	disk    *disk
 	skew    time.Duration // of the clock that its coordinators read
 	running *run          // nil while it is down
-	// lostAfterEpoch is the last broker epoch that had been given out when it last lost data.
-	lostAfterEpoch int64
+	// lastLoss is an id from when it last lost data. Those of its later runs are higher.
+	lastLoss protocol.UUID
+}
+
+// hidesLoss reports whether the controller knows it by a run from before it lost data.
+func (b *broker) hidesLoss() bool {
+	return bytes.Compare(b.quorum.image.Broker(b.id).Incarnation[:], b.lastLoss[:]) < 0
 }
 
 // run is one process of a broker.

@@ -83,7 +83,7 @@ func (w *world) mayDamage(b *broker) bool {
 		return false
 	}
 	if w.damaged != nil && w.damaged != b {
-		if w.quorum.image.Broker(w.damaged.id).Epoch <= w.damaged.lostAfterEpoch ||
+		if w.damaged.hidesLoss() ||
 			slices.ContainsFunc(w.partitions, func(p *partition) bool { return len(p.described.ISR) < 2 }) {
 			return false
 		}
@@ -114,7 +114,7 @@ func (b *broker) losePower() {
 	b.end()
 	b.recoverLogs(b.disk.fs.Crash(b.random.Uint64()))
 	if !b.plan.isSynced {
-		b.lostAfterEpoch = b.quorum.image.Cluster().LastBrokerEpoch
+		b.lastLoss = b.newID()
 	}
 	b.restartLater(b)
 }
@@ -123,7 +123,7 @@ func (w *world) wipeOne(b *broker) {
 	if w.mayDamage(b) {
 		w.note("broker %d gets a new disk", b.id)
 		b.end()
-		b.disk, b.lostAfterEpoch = w.newDisk(), w.quorum.image.Cluster().LastBrokerEpoch
+		b.disk, b.lastLoss = w.newDisk(), w.newID()
 		w.restartLater(b)
 	}
 }

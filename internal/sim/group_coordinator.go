@@ -94,7 +94,8 @@ func (w groupRole) check(s *shard[*group.Machine]) {
 	for i, a := range w.members {
 		for _, b := range w.members[:i] {
 			for index := range (a.owned & b.owned).all() {
-				if w.Counts[RivalOwners]++; mayCommit(s, a, index) && mayCommit(s, b, index) {
+				isComparable := min(a.since[index], b.since[index]) >= w.offsets.renumberedAt
+				if w.Counts[RivalOwners]++; isComparable && mayCommit(s, a, index) && mayCommit(s, b, index) {
 					w.fail("double ownership: %v and %v both hold partition %d", a, b, index)
 				}
 			}

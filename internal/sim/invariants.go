@@ -56,7 +56,7 @@ func (w *world) checkElectable(p *partition, ids []int32) {
 		b, end := w.brokers[id-1], p.end()
 		log := b.disk.logs[p.slot]
 		isComplete := end == 0 || log != nil && log.EndOffset() >= end && (log.StartOffset() >= end || log.EpochAt(end-1) == p.epochs[end-1])
-		if !isComplete && w.quorum.image.Broker(id).Epoch > b.lostAfterEpoch {
+		if !isComplete && !b.hidesLoss() {
 			w.fail("lost write: broker %d may be elected for %v, but lacks some of the %d committed records", id, p, end)
 		}
 	}

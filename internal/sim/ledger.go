@@ -23,6 +23,10 @@ type ledger struct {
 	writtenEnd map[int32]int64
 	// lastOwned is, for each of the group's partitions, the latest commit that named a member.
 	lastOwned [maxInputs]*write
+	// An empty group that is deleted, or changes protocol, counts its generations anew, as in Kafka. What a member was
+	// given before renumberedAt may so pass for current again.
+	generation   int32
+	renumberedAt int64
 }
 
 func newLedger() ledger {

@@ -4,15 +4,38 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/batch"
 )
 
+// The kinds of record that the ledger reads.
+const (
+	offsetKind      = 1
+	classicKind     = 2
+	targetEpochKind = 6
+)
+
+func (l *ledger) enterGeneration(kind uint16, record *batch.Record) {
+	if record.Value == nil || kind != classicKind && kind != targetEpochKind {
+		return
+	}
+	value := kbin.Reader{Src: record.Value[2:]} // past its version
+	if kind == classicKind {
+		value.UnsafeString() // the protocol type
+	}
+	generation := value.Int32()
+	if generation < l.generation {
+		l.renumberedAt = record.Offset + 1
+	}
+	l.generation = generation
+}
+
 // enterOffset takes a committed record of the group coordinator. A tombstone is entered as the offset -1.
 func (w *world) enterOffset(record *batch.Record) error {
-	const offsetKind = 1
-	if binary.BigEndian.Uint16(record.Key) != offsetKind {
+	if kind := binary.BigEndian.Uint16(record.Key); kind != offsetKind {
+		w.offsets.enterGeneration(kind, record)
 		return nil
 	}
 	var key kmsg.OffsetCommitKey
@@ -31,7 +54,7 @@ func (w *world) enterOffset(record *batch.Record) error {
 		return err
 	}
 	wr := w.history.writes[value.Offset]
-	if wr.owner != nil {
+	if wr.owner != nil && wr.ownedSince >= w.offsets.renumberedAt {
 		if before := w.offsets.lastOwned[wr.input]; before != nil && before.owner != wr.owner && before.ownedSince > wr.ownedSince {
 			w.fail("zombie: offset %d of %v overwrites that of %v, a later owner of partition %d", wr.number, wr.owner.client, before.owner.client, wr.input)
 		}
