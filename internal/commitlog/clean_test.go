@@ -168,13 +168,14 @@ func TestCleaningKeepsSequencesEpochsAndTheEnd(t *testing.T) {
 	r.append(build(batch.NoProducer, 1, 1), 3) // without a key
 	r.closeAll()
 	r.clean(0)
-	r.expect("(0-0) (2-3) (4-4) 6:a=7 (7-7)")
+	r.expect("(0-0) (1-1) (2-3) (4-4) 6:a=7 (7-7)")
 
 	replayed := r.on(r.disk.Crash(0), nil)
 	equal(t, "end", replayed.EndOffset(), 8)
 	_, end := replayed.EpochEnd(2)
 	equal(t, "where epoch 1 ends", end, 4)
 	equal(t, "a retry", replayed.append(idempotent(2, "a=3", "a=4"), 3).FirstOffset, 2)
+	equal(t, "a retry of an earlier batch in flight", replayed.append(idempotent(1, "a=2"), 3).FirstOffset, 1)
 }
 
 func TestATombstoneGoesAfterItsHorizonOnceEveryReplicaHasCleaned(t *testing.T) {

@@ -19,8 +19,8 @@ type sieve struct {
 	mayPurge  bool
 
 	aborted map[int64][]transaction // by producer, in order
-	// landmarks are the base offsets of batches that say more than their records do: a producer's last, which
-	// holds its sequence, and each leader epoch's first. Replicas that replay or copy the log need them.
+	// landmarks are the base offsets of batches that say more than their records do: those that a producer may
+	// still retry, and each leader epoch's first. Replicas that replay or copy the log need them.
 	landmarks map[int64]bool
 	live      map[int64]lastSeen
 
@@ -59,8 +59,9 @@ func (l *Log) newSieve(round Round, cleaned int64) sieve {
 		if p.isExpired(nowMs, l.config.ProducerExpiry) {
 			continue
 		}
-		if s.live[id] = (lastSeen{p.epoch, p.lastTimestamp}); len(p.batches) > 0 {
-			s.landmarks[p.batches[len(p.batches)-1].firstOffset] = true
+		s.live[id] = lastSeen{p.epoch, p.lastTimestamp}
+		for _, b := range p.batches {
+			s.landmarks[b.firstOffset] = true
 		}
 	}
 	return s
