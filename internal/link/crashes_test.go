@@ -343,6 +343,18 @@ func TestAForcedPromotionSaysWhereTheCopyOfABusySourceEnded(t *testing.T) {
 	load.Verify()
 }
 
+func TestAStandbyRepairsItsOwnDamage(t *testing.T) {
+	a, b := paired(t, 2, "log.scrub.interval.ms=50")
+	a.create("t", 1)
+	a.write("t", "first", "second")
+	b.awaitCopied()
+	awaitSame(a, "t", b, "t")
+	segment := must(b.Disk(1).OpenFile(filepath.Join(b.Dir(1), "t-0", strings.Repeat("0", 20)+".log"), os.O_RDWR))(t)
+	must(segment.WriteAt([]byte("damage"), batch.HeaderBytes))(t)
+	segment.Close()
+	awaitSame(a, "t", b, "t")
+}
+
 func TestAFailoverGoesOnPastADamagedLogOfTransactions(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it waits out two limits")

@@ -21,6 +21,9 @@ type Origin struct {
 // Rights says which topics a reader may read.
 type Rights interface{ MayRead(topic string) bool }
 
+// RepairingReplica is the replica id of a broker that reads as a consumer to repair its own log. A standby serves it too.
+const RepairingReplica = -4
+
 // reader is who a fetch is from.
 type reader struct {
 	version     int16

@@ -138,7 +138,7 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 	} else {
 		err = p.checkEpoch(asked.CurrentLeaderEpoch)
 	}
-	if !from.isFollower() {
+	if !from.isFollower() && from.replica != RepairingReplica {
 		err = cmp.Or(p.checkRead(), err)
 	}
 	if err != nil {

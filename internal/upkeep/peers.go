@@ -108,6 +108,7 @@ func (ps *peers) fetch(broker int32, p *replica.Partition, offset int64) (batche
 	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = id.Partition, offset, 4<<20
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.Topics = 16, []kmsg.FetchRequestTopic{{TopicID: id.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+	req.ReplicaState.ID = replica.RepairingReplica
 	if offset < p.Log().LastStableOffset() {
 		req.IsolationLevel = 1 // read_committed, which lists the aborted transactions
 	}
