@@ -77,6 +77,7 @@ type round struct {
 	plan
 	dir     string
 	began   time.Time
+	pace    pace
 	network *network
 	sites   []*site
 	// ctx ends early when the round has stalled.
@@ -101,6 +102,7 @@ func (p plan) play() (*result, error) {
 	r := &round{plan: p, dir: dir, began: time.Now(), network: newNetwork(), made: tally{}, done: tally{}}
 	r.ctx, r.giveUp = context.WithCancel(context.Background())
 	defer r.giveUp()
+	go r.pace.follow(r.ctx)
 	err = r.run()
 	for _, s := range r.sites {
 		r.readAlarms(s)
@@ -209,8 +211,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // await calls check until it returns nil. Past the round's patience that is a stall, which ends the round.
 func (r *round) await(what string, check func() error) bool {
-	for began := time.Now(); r.ctx.Err() == nil; sleep(r.ctx, 40*time.Millisecond) {
-		took, err := time.Since(began), check()
+	for began := r.pace.served(); r.ctx.Err() == nil; sleep(r.ctx, r.pace.stretch(50*time.Millisecond)) {
+		took, err := r.pace.served()-began, check()
 		if err == nil {
 			return true
 		}
@@ -280,7 +282,9 @@ func (r *round) awaitProgress() bool {
 	}
 	before := snapshot()
 	var waiting []string
-	defer func() { r.note("progress, last of %v", waiting) }()
+	defer func() {
+		r.note("progress, last of %v; sleepers wake %v late", waiting, time.Duration(r.pace.lateness.Load()))
+	}()
 	return r.await("making progress", func() error {
 		now := snapshot()
 		if left := slices.DeleteFunc(slices.Clone(r.names), func(name string) bool { return now[name] > before[name]+1 }); len(left) > 0 {

@@ -136,7 +136,7 @@ type worker struct {
 	predecessor *identity
 }
 
-func (w *worker) rest(d time.Duration) bool { return sleep(w.working, d) }
+func (w *worker) rest(d time.Duration) bool { return sleep(w.working, w.pace.stretch(d)) }
 
 func (w *worker) newID(kind string) string { return fmt.Sprint(kind, w.lastID.Add(1)) }
 
