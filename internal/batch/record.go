@@ -72,6 +72,40 @@ type rawRecord struct {
 
 // cut reads the first record of section and returns what follows it, or nil if it is malformed.
 func (r *rawRecord) cut(section []byte) []byte {
+	if rest := r.cutPlain(section); rest != nil {
+		return rest
+	}
+	return r.cutAny(section)
+}
+
+// cutPlain is cut for a sound record without headers whose numbers are all small, as most are. It makes no calls,
+// which is worth a tenth of the cost of a compressed batch. For any other record it returns nil.
+func (r *rawRecord) cutPlain(section []byte) []byte {
+	length, at := shortVarint(section, 0)
+	end := at + length
+	if length < 1 || end > len(section) {
+		return nil
+	}
+	timestampDelta, at := shortVarint(section, at+1)
+	offsetDelta, at := shortVarint(section, at)
+	keyLength, keyAt := shortVarint(section, at)
+	keyEnd := keyAt + max(keyLength, 0)
+	valueLength, valueAt := shortVarint(section, keyEnd)
+	valueEnd := valueAt + max(valueLength, 0)
+	if valueEnd+1 != end || section[valueEnd] != 0 {
+		return nil
+	}
+	r.timestampDelta, r.offsetDelta, r.headers = int64(timestampDelta), int64(offsetDelta), section[valueEnd:end]
+	if r.key = nil; keyLength >= 0 {
+		r.key = section[keyAt:keyEnd:keyEnd]
+	}
+	if r.value = nil; valueLength >= 0 {
+		r.value = section[valueAt:valueEnd:valueEnd]
+	}
+	return section[end:]
+}
+
+func (r *rawRecord) cutAny(section []byte) []byte {
 	length, at := varint32(section, 0)
 	if length < 1 || length > int64(len(section)-at) {
 		return nil
@@ -111,6 +145,19 @@ func (r *rawRecord) appendHeaders(dst []Header) []Header {
 
 // The readers below take a position and return the next one. On bad input they return a position past the
 // end of buf, from which every further read fails too, so that one check at the end is enough.
+
+// shortVarint takes one or two bytes, and fails on more, or at the last byte of buf.
+func shortVarint(buf []byte, at int) (value, next int) {
+	if at+1 >= len(buf) {
+		return 0, len(buf) + 1
+	}
+	if value, next = int(buf[at]), at+1; value >= 0x80 {
+		if value, next = value&0x7f|int(buf[next])<<7, at+2; value >= 1<<14 {
+			next = len(buf) + 1
+		}
+	}
+	return value>>1 ^ -(value & 1), next
+}
 
 func varint64(buf []byte, at int) (int64, int) {
 	if at >= len(buf) {
