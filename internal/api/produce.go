@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -40,6 +41,8 @@ type uncommittedBatch struct {
 	result    *kmsg.ProduceResponseTopicPartition
 }
 
+var errNoTransactionalID = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
+
 var produceCalls = sync.Pool{New: func() any { return new(produceCall) }}
 
 // serveProduce appends on the connection's goroutine. If the reply has to wait, the connection goes on meanwhile.
@@ -49,13 +52,18 @@ func (c *conn) serveProduce(call *wire.Call) error {
 		return err
 	}
 	p.view = c.Links.View(c.Context())
+	c.gatherOrCatchUp(call, &p.request)
 	now := time.Now()
 	failure := c.appendAll(p, now)
 	p.request.forget()
 	p.response.ThrottleMillis = c.throttleProduce(call)
-	if len(p.uncommitted) > 0 {
+	switch {
+	case c.gathering != nil:
+		p.deferred, c.gathering.calls = call.Defer(), append(c.gathering.calls, p)
+		return nil
+	case len(p.uncommitted) > 0:
 		p.deferred = call.Defer()
-		p.replyOnCommit(now.Add(time.Duration(p.request.timeoutMs) * time.Millisecond))
+		p.replyOnCommit(now)
 		return nil
 	}
 	defer p.release()
@@ -152,8 +160,25 @@ func (c *conn) appendOne(p *produceCall, topic *metadata.Topic, i int, now time.
 	if err != nil {
 		return err
 	}
+	if g := c.gathering; g != nil {
+		g.batches.Add(partition, replica.Produce{Records: req.partitions[i].records, Version: req.version, Acks: req.acks})
+		g.shares = append(g.shares, gatheredShare{call: p, topic: topic, partition: partition, index: i})
+		return nil
+	}
 	produced, err := c.produceVerified(req, partition, &req.partitions[i], now)
-	if req.partitions[i].verified.err == nil && !errors.Is(err, kerr.NotLeaderForPartition) { // Kafka gives none with these
+	if refusal := req.partitions[i].verified.err; refusal != nil {
+		return refusal
+	}
+	return p.conclude(i, partition, produced, err)
+}
+
+// conclude fills in the result of an append, and returns its error.
+func (p *produceCall) conclude(i int, partition *replica.Partition, produced replica.Produced, err error) error {
+	req, result := &p.request, &p.results[i]
+	if errors.Is(err, commitlog.ErrUnverified) {
+		return errNoTransactionalID
+	}
+	if !errors.Is(err, kerr.NotLeaderForPartition) { // Kafka gives none with this, nor with a failed verification
 		result.LogStartOffset = partition.Log().StartOffset()
 	}
 	if err != nil {
@@ -191,7 +216,8 @@ func (c *conn) describeFailure(p *produceCall, topic *metadata.Topic, result *km
 }
 
 // replyOnCommit hands the call over to whoever settles its last batch.
-func (p *produceCall) replyOnCommit(deadline time.Time) {
+func (p *produceCall) replyOnCommit(now time.Time) {
+	deadline := now.Add(time.Duration(p.request.timeoutMs) * time.Millisecond)
 	p.outstanding.Store(int32(len(p.uncommitted)) + 1)
 	for _, b := range p.uncommitted {
 		result := b.result

@@ -150,7 +150,8 @@ type conn struct {
 	route    *route
 	clientID string
 
-	veiled veiledAssignment
+	veiled    veiledAssignment
+	gathering *gathering // nil unless appends are postponed
 }
 
 func (c *conn) Route(key int16) (wire.Route, bool) {

@@ -141,10 +141,8 @@ func (c *conn) produceVerified(req *produceRequest, partition *replica.Partition
 	for verifications := 1; share.verified.err == nil; verifications++ {
 		produced, err := partition.Produce(replica.Produce{Records: share.records, Version: req.version, Acks: req.acks, Verified: share.verified.guard}, now)
 		switch {
-		case !errors.Is(err, commitlog.ErrUnverified):
+		case !errors.Is(err, commitlog.ErrUnverified), req.transactionalID == nil:
 			return produced, err
-		case req.transactionalID == nil:
-			share.verified.err = protocol.Errorf(kerr.TransactionalIDAuthorizationFailed, "A transactional batch needs a transactional id in its request.")
 		case verifications == maxVerifications:
 			share.verified.err = protocol.Errorf(kerr.NotEnoughReplicas, "The transaction keeps changing while this write is verified.")
 		default:

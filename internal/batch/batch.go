@@ -121,6 +121,15 @@ func (b Batch) LastSequence() int32 {
 	return AddSequence(b.BaseSequence(), b.LastOffsetDelta())
 }
 
+// Continues reports whether b comes from the same writer as previous, with nothing between them and outside any
+// transaction. Whatever lets previous into a log then lets b follow it.
+func (b Batch) Continues(previous Batch) bool {
+	if b.IsTransactional() || previous.IsTransactional() || b.ProducerID() != previous.ProducerID() {
+		return false
+	}
+	return b.ProducerID() < 0 || b.ProducerEpoch() == previous.ProducerEpoch() && b.BaseSequence() == AddSequence(previous.LastSequence(), 1)
+}
+
 // AddSequence counts on from a sequence. After the largest int32 comes 0.
 func AddSequence(sequence, delta int32) int32 { return (sequence + delta) & math.MaxInt32 }
 

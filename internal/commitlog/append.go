@@ -21,7 +21,8 @@ type Appended struct {
 }
 
 // Append stores a client's batch, which batch.Admit has passed, and stamps it in place with its offset and
-// the leader's epoch.
+// the leader's epoch. More batches may follow in b if each Continues the one before: then all are stored, or
+// none, as when the first is a retry.
 func (l *Log) Append(b batch.Batch, leaderEpoch int32, now time.Time) (Appended, error) {
 	nowMs := now.UnixMilli()
 	l.mu.Lock()
@@ -73,9 +74,11 @@ func (l *Log) stampAndWrite(b batch.Batch, leaderEpoch int32, nowMs int64) (Appe
 		return Appended{}, protocol.Errorf(kerr.RecordListTooLarge, "the batch has %d bytes, more than the %d of a segment", len(b), l.config.SegmentBytes)
 	}
 	first := l.end.Load()
-	b.Stamp(first, leaderEpoch)
-	if err := checkOffsets(b, first, l.meta.gaps); err != nil {
-		return Appended{}, protocol.Errorf(kerr.InvalidRecord, "%v", err)
+	for rest, offset := b, first; len(rest) > 0; rest, offset = rest[rest.Size():], rest.LastOffset()+1 {
+		rest.Stamp(offset, leaderEpoch)
+		if err := checkOffsets(rest, offset, l.meta.gaps); err != nil {
+			return Appended{}, protocol.Errorf(kerr.InvalidRecord, "%v", err)
+		}
 	}
 	if err := l.write(b, nowMs); err != nil {
 		return Appended{}, err

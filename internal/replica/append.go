@@ -29,14 +29,23 @@ type Produced struct {
 	LeaderEpoch            int32
 	// Committed is true if the batch needs no AwaitCommit. A retry that was found in the log may need one too.
 	Committed bool
+	isRetry   bool
 }
 
 // Produce checks a client's batch and appends it, on the caller's goroutine.
 func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
+	b, refusal := p.admit(produce, now)
+	return p.store(b, refusal, produce, now)
+}
+
+func (p *Partition) admit(produce Produce, now time.Time) (batch.Batch, error) {
 	rules := p.topic.settings.Load().rules
 	rules.ProduceVersion = produce.Version
-	b, refusal := batch.Admit(produce.Records, &rules, now.UnixMilli())
+	return batch.Admit(produce.Records, &rules, now.UnixMilli())
+}
 
+// store takes admit's outcome, whose refusal yields to those that concern the whole partition.
+func (p *Partition) store(b batch.Batch, refusal error, produce Produce, now time.Time) (Produced, error) {
 	p.mu.Lock()
 	defer p.unlock()
 	switch closed := p.checkWrite(); { // once, since a hold may end at any moment
@@ -60,13 +69,13 @@ func (p *Partition) Produce(produce Produce, now time.Time) (Produced, error) {
 	}
 	p.appended(previousEnd, now)
 	if !appended.Duplicate {
-		p.topic.traffic.appended(int64(b.Count()), len(b))
+		p.topic.traffic.appended(appended.EndOffset-appended.FirstOffset, len(b))
 	}
 	produced := Produced{
 		FirstOffset: appended.FirstOffset, EndOffset: appended.EndOffset, AppendTimeMs: -1,
-		LeaderEpoch: p.leaderEpoch, Committed: p.log.HighWatermark() >= appended.EndOffset,
+		LeaderEpoch: p.leaderEpoch, Committed: p.log.HighWatermark() >= appended.EndOffset, isRetry: appended.Duplicate,
 	}
-	if rules.LogAppendTime || appended.Duplicate {
+	if b.IsLogAppendTime() || appended.Duplicate {
 		produced.AppendTimeMs = appended.Timestamp
 	}
 	return produced, nil

@@ -36,6 +36,7 @@ type Conn struct {
 	requests   int
 	hasTurn    bool
 	mutedUntil time.Time
+	postponed  func()
 
 	mu      sync.Mutex
 	closed  bool
@@ -43,10 +44,10 @@ type Conn struct {
 }
 
 func (s *Server) newConn(listener string, socket net.Conn) *Conn {
-	c := &Conn{listener: listener, socket: socket, turns: s.turns, watched: watchedSocket{Conn: socket}}
+	c := &Conn{listener: listener, socket: socket, turns: s.turns, watched: watchedSocket{Conn: socket, stream: quicken(socket)}}
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	c.replies.init(&c.watched, &s.replies)
-	c.frames.init(c.ctx, &c.watched, &s.buffers, c.replies.flush)
+	c.frames.init(c.ctx, &c.watched, &s.buffers, c.beforeRead, c.beforeWait)
 	return c
 }
 
@@ -95,7 +96,7 @@ func (c *Conn) LoggedIn() { c.loginTime.Store(0) }
 func (c *Conn) Mute(d time.Duration) { c.mutedUntil = time.Now().Add(d) }
 
 func (c *Conn) awaitUnmuted() error {
-	if err := c.replies.flush(); err != nil {
+	if err := c.beforeWait(); err != nil {
 		return err
 	}
 	// It counts as idle meanwhile, or a peer that has left would keep its place for as long as it was muted.
@@ -124,6 +125,7 @@ func (c *Conn) serve(accept func(*Conn) Handler, log *closingLog) {
 				"remote", c.RemoteAddr().String(), "panic", cause, "stack", string(debug.Stack()))
 		}
 	}()
+	defer c.CatchUp()
 	handler, call := accept(c), &Call{Conn: c}
 	var err error
 	for err == nil {
@@ -150,6 +152,9 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 	}
 	if size > route.MaxFrameBytes {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d for API key %d", size, route.MaxFrameBytes, key)
+	}
+	if c.postponed != nil && !(route.Pipelined && c.replies.hasRoom()) {
+		c.CatchUp()
 	}
 	if route.Pipelined {
 		err = c.replies.awaitRoom()

@@ -26,9 +26,9 @@ const (
 type frameReader struct {
 	ctx    context.Context
 	socket *watchedSocket
-	// beforeRead is called before every read of the socket, any of which may block.
-	beforeRead func() error
-	frame      uint64 // the number of the next frame
+	// beforeRead is called before every read of the socket, any of which may block, and beforeWait before a wait for memory.
+	beforeRead, beforeWait func() error
+	frame                  uint64 // the number of the next frame
 
 	buf        []byte
 	start, end int // buf[start:end] is read and not yet served
@@ -40,8 +40,8 @@ type frameReader struct {
 	largest int // the largest frame that the peer has completed; it is trusted with as much again
 }
 
-func (r *frameReader) init(ctx context.Context, socket *watchedSocket, buffers *pool, beforeRead func() error) {
-	r.ctx, r.socket, r.buffers, r.beforeRead = ctx, socket, buffers, beforeRead
+func (r *frameReader) init(ctx context.Context, socket *watchedSocket, buffers *pool, beforeRead, beforeWait func() error) {
+	r.ctx, r.socket, r.buffers, r.beforeRead, r.beforeWait = ctx, socket, buffers, beforeRead, beforeWait
 	r.frame, r.buf = firstFrame, make([]byte, minConnBufferBytes)
 }
 
@@ -150,7 +150,7 @@ var errNoFrameMemory = errors.New("no memory became free for a frame: queued.max
 // growLarge moves what has arrived of a large frame to a buffer of at least the given capacity.
 func (r *frameReader) growLarge(got []byte, capacity int, memory *pool) error {
 	if _, size := bufferClass(capacity); !r.lease.tryGrow(memory, size) {
-		if err := r.beforeRead(); err != nil {
+		if err := r.beforeWait(); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeoutCause(r.ctx, frameTimeout, errNoFrameMemory)

@@ -147,8 +147,16 @@ func (q *replyQueue) flush() error {
 }
 
 // awaitRoom blocks while the queue is full.
-func (q *replyQueue) awaitRoom() error {
-	return q.await(func() bool { return len(q.waiting) < maxWaitingReplies && len(q.unwritten) < maxUnwrittenBytes })
+func (q *replyQueue) awaitRoom() error { return q.await(q.hasRoomLocked) }
+
+func (q *replyQueue) hasRoom() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.hasRoomLocked()
+}
+
+func (q *replyQueue) hasRoomLocked() bool {
+	return len(q.waiting) < maxWaitingReplies && len(q.unwritten) < maxUnwrittenBytes
 }
 
 // drain blocks until every reply is written. The socket is then the caller's to write to.

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -29,6 +30,7 @@ const (
 // watchedSocket shows the server what a connection is blocked on.
 type watchedSocket struct {
 	net.Conn
+	stream     io.ReadWriter // the same, or a quicker way to it
 	movedBytes atomic.Int64
 	awaits     atomic.Uint64
 	isWriting  atomic.Bool
@@ -36,7 +38,7 @@ type watchedSocket struct {
 
 func (s *watchedSocket) readAwaiting(what uint64, into []byte) (int, error) {
 	s.awaits.Store(what)
-	n, err := s.Read(into)
+	n, err := s.stream.Read(into)
 	s.awaits.Store(awaitsNothing)
 	s.movedBytes.Add(int64(n))
 	return n, err
@@ -48,7 +50,7 @@ func (s *watchedSocket) Write(p []byte) (written int, err error) {
 	defer s.isWriting.Store(false)
 	for written < len(p) && err == nil {
 		var n int
-		n, err = s.Conn.Write(p[written:min(len(p), written+2*maxGatherBytes)])
+		n, err = s.stream.Write(p[written:min(len(p), written+2*maxGatherBytes)])
 		written += n
 		s.movedBytes.Add(int64(n))
 	}
