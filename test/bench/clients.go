@@ -5,23 +5,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/wire"
 	"github.com/klamm-io/klamm/test/harness"
 )
 
 const (
-	clientRecords    = 600_000
+	clientRecords    = 500_000
 	clientPartitions = 4
 )
 
+// codecs are in the order of their numbers.
 var codecs = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 
 // trial is one way to run the clients against one broker.
@@ -121,6 +126,11 @@ func (b *bench) compareClients(ctx context.Context, t trial, backlogs []*backlog
 
 // run gives each producer a new topic, which the consumer after it reads.
 func (t trial) run(ctx context.Context, old *backlog) (outcomes []outcome, err error) {
+	properties := fmt.Appendf(nil, "security.protocol=%s\nssl.truststore.type=PEM\nssl.truststore.location=%s\ncompression.type=%s\n",
+		t.protocol(), t.certificateFile, t.codec)
+	if err := os.WriteFile(t.javaProperties(), properties, 0o600); err != nil {
+		return nil, err
+	}
 	var written *topic
 	for _, run := range clientRuns {
 		if run.writes {
@@ -130,7 +140,7 @@ func (t trial) run(ctx context.Context, old *backlog) (outcomes []outcome, err e
 		}
 		o, err := t.time(ctx, run, written, old)
 		if err == nil && run.writes {
-			err = written.verify(ctx, clientRecords+clientPartitions)
+			err = errors.Join(written.verify(ctx, clientRecords+clientPartitions), written.expectCodec(ctx, t.codec))
 		} else if err == nil {
 			err = written.delete(ctx)
 		}
@@ -147,7 +157,9 @@ func (t trial) time(ctx context.Context, run clientRun, written *topic, old *bac
 	cmd := run.command(t, written)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	rig.DieWithParent(cmd)
-	o, err := t.timed(func() (int64, error) { return clientRecords, old.readDuring(ctx, cmd.Run) })
+	o, err := t.timed(func() (int64, error) {
+		return clientRecords, old.readDuring(ctx, func() error { return runBriefly(cmd) })
+	})
 	if err == nil && run.reported != nil {
 		found := run.reported.FindSubmatch(output.Bytes())
 		if found == nil || bytes.Contains(output.Bytes(), []byte("WARNING: Exiting before")) {
@@ -160,6 +172,35 @@ func (t trial) time(ctx context.Context, run clientRun, written *topic, old *bac
 		return o, fmt.Errorf("%w: %s", err, &output)
 	}
 	return o, nil
+}
+
+// runBriefly ends a client that retries for good.
+func runBriefly(cmd *exec.Cmd) error {
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	return cmd.Wait()
+}
+
+// expectCodec looks for one batch, since a client may send some as they are.
+func (t *topic) expectCodec(ctx context.Context, codec string) error {
+	client := wire.NewClient(wire.DialTCP, t.leaders[0], "bench")
+	defer client.Close()
+	for partition := range t.leaders {
+		err := t.readPartition(ctx, client, partition, func(b batch.Batch) error {
+			if b.Codec() == batch.Codec(slices.Index(codecs, codec)) {
+				return io.EOF
+			}
+			return nil
+		})
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return errors.New("no batch has that codec")
 }
 
 func (t trial) protocol() string {
@@ -176,16 +217,15 @@ func (t trial) address() string {
 	return t.Node(1).Address
 }
 
+func (t trial) javaProperties() string { return filepath.Join(t.Node(1).Dir, "client.properties") }
+
 func (t trial) java(class string, args ...string) *exec.Cmd {
 	return harness.Java(harness.Kafka44, kafkaToolFlags, "org.apache.kafka.tools."+class, append(args,
-		"--bootstrap-server", t.address(), "--num-records", fmt.Sprint(clientRecords),
-		"--command-property", "security.protocol="+t.protocol(),
-		"--command-property", "ssl.truststore.type=PEM", "--command-property", "ssl.truststore.location="+t.certificateFile)...)
+		"--bootstrap-server", t.address(), "--num-records", fmt.Sprint(clientRecords), "--command-config", t.javaProperties())...)
 }
 
 func (t trial) javaProducer(to *topic) *exec.Cmd {
-	return t.java("ProducerPerformance", "--topic", to.name, "--throughput", "-1", "--payload-file", t.events,
-		"--command-property", "compression.type="+t.codec)
+	return t.java("ProducerPerformance", "--topic", to.name, "--throughput", "-1", "--payload-file", t.events)
 }
 
 func (t trial) javaConsumer(from *topic) *exec.Cmd {
