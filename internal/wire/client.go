@@ -35,7 +35,6 @@ type Client struct {
 	formatter *kmsg.RequestFormatter
 
 	socket        net.Conn
-	stream        io.ReadWriter // the same, or a quicker way to it
 	correlationID int32
 	request       []byte
 	reply         *Buffer
@@ -59,7 +58,7 @@ func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, 
 		if err != nil {
 			return nil, err
 		}
-		c.socket, c.stream = socket, quicken(socket)
+		c.socket = socket
 	}
 	socket := c.socket
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
@@ -82,7 +81,7 @@ func (c *Client) exchange(req kmsg.Request) (kmsg.Response, error) {
 	if cap(frame) <= keptRequestBytes {
 		c.request = frame
 	}
-	if _, err := c.stream.Write(frame); err != nil {
+	if _, err := c.socket.Write(frame); err != nil {
 		return nil, err
 	}
 	body, err := c.readReply()
@@ -108,7 +107,7 @@ func (c *Client) readReply() ([]byte, error) {
 	}
 	c.reply = NewBuffer(bufferSlackBytes)
 	got := c.reply.Bytes[:cap(c.reply.Bytes)]
-	n, err := io.ReadAtLeast(c.stream, got, headBytes)
+	n, err := io.ReadAtLeast(c.socket, got, headBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +122,7 @@ func (c *Client) readReply() ([]byte, error) {
 			c.reply.Release()
 			c.reply = grown
 		}
-		more, err := io.ReadFull(c.stream, got[n:min(total, cap(got))])
+		more, err := io.ReadFull(c.socket, got[n:min(total, cap(got))])
 		if n += more; err != nil {
 			return nil, err
 		}

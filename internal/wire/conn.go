@@ -44,7 +44,7 @@ type Conn struct {
 }
 
 func (s *Server) newConn(listener string, socket net.Conn) *Conn {
-	c := &Conn{listener: listener, socket: socket, turns: s.turns, watched: watchedSocket{Conn: socket, stream: quicken(socket)}}
+	c := &Conn{listener: listener, socket: socket, turns: s.turns, watched: watchedSocket{Conn: socket}}
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	c.replies.init(&c.watched, &s.replies)
 	c.frames.init(c.ctx, &c.watched, &s.buffers, c.beforeRead, c.beforeWait)

@@ -101,8 +101,7 @@ func FuzzReplies(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		client := NewClient(nil, "peer", "test")
-		socket := scripted{Reader: bytes.NewReader(stream)}
-		client.socket, client.stream = socket, socket
+		client.socket = scripted{Reader: bytes.NewReader(stream)}
 		_, err := client.exchange(&kmsg.MetadataRequest{Version: 12})
 		if err != nil && bytes.Equal(stream, good) || cap(client.reply.Bytes) > 2*(largeFrameGrowth*len(stream)+trustedReplyBytes) {
 			t.Fatalf("got %v and a buffer of %d bytes", err, cap(client.reply.Bytes))

@@ -3,7 +3,6 @@ package wire
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -30,7 +29,6 @@ const (
 // watchedSocket shows the server what a connection is blocked on.
 type watchedSocket struct {
 	net.Conn
-	stream     io.ReadWriter // the same, or a quicker way to it
 	movedBytes atomic.Int64
 	awaits     atomic.Uint64
 	isWriting  atomic.Bool
@@ -38,7 +36,7 @@ type watchedSocket struct {
 
 func (s *watchedSocket) readAwaiting(what uint64, into []byte) (int, error) {
 	s.awaits.Store(what)
-	n, err := s.stream.Read(into)
+	n, err := s.Read(into)
 	s.awaits.Store(awaitsNothing)
 	s.movedBytes.Add(int64(n))
 	return n, err
@@ -50,7 +48,7 @@ func (s *watchedSocket) Write(p []byte) (written int, err error) {
 	defer s.isWriting.Store(false)
 	for written < len(p) && err == nil {
 		var n int
-		n, err = s.stream.Write(p[written:min(len(p), written+2*maxGatherBytes)])
+		n, err = s.Conn.Write(p[written:min(len(p), written+2*maxGatherBytes)])
 		written += n
 		s.movedBytes.Add(int64(n))
 	}
