@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -129,6 +131,28 @@ func TestAFailoverAndAFailbackSyncTheFollowersToo(t *testing.T) {
 	b.Heal()
 	a.Link(verb(admin.LinkFailback))
 	expectSynced(a, a.status().Salvage[0].Topic)
+}
+
+func TestAFailoverGoesOnWithoutTheReplicasOfAFailedDisk(t *testing.T) {
+	a, b := paired(t, 3, "log.dirs=/a,/b", "metadata.log.dir=/metadata", "log.flush.interval.ms=3600000")
+	a.create("t", 1)
+	a.write("t", "shared")
+	b.awaitCopied()
+	b.AwaitInSync()
+	var refused atomic.Int32
+	b.Disk(3).SetFault(func(op vfs.Op, name string) error {
+		if op == vfs.OpSync && strings.Contains(name, "/t-0/") {
+			refused.Add(1)
+			return syscall.EIO
+		}
+		return nil
+	})
+	cut(a, b)
+	b.Link(verb(admin.LinkFailover))
+	b.write("t", "after")
+	if refused.Load() == 0 {
+		t.Error("the disk never failed")
+	}
 }
 
 func TestAFailoverAndAFailbackGoOnThroughCrashes(t *testing.T) {

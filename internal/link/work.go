@@ -18,6 +18,7 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/vfs"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -285,7 +286,12 @@ func (l *Links) syncCopies(ctx context.Context) error {
 func (w worker) sync(nothing) (nothing, error) {
 	held := slices.Collect(w.Replicas.All())
 	errs := make([]error, len(held))
-	inParallel(held, func(i int, p *replica.Partition) { errs[i] = p.Log().Sync() })
+	inParallel(held, func(i int, p *replica.Partition) {
+		// A follower whose disk has failed is out of service, so nothing counts on it.
+		if err := p.Log().Sync(); err != nil && (p.IsLeader() || vfs.IsShortage(err)) {
+			errs[i] = err
+		}
+	})
 	return nothing{}, cmp.Or(errs...)
 }
 
