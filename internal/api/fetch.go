@@ -57,6 +57,9 @@ func replicaID(req *kmsg.FetchRequest) *int32 {
 func (c *conn) judgeFetch(req *kmsg.FetchRequest) replica.Rights {
 	id := replicaID(req)
 	switch {
+	case *id == replica.RepairingReplica && !c.may(opClusterAction, theCluster, auth.ClusterName):
+		*id = consumerReplicaID
+		return c
 	case *id < 0:
 		return c
 	case c.may(opClusterAction, theCluster, auth.ClusterName):
