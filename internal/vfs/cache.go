@@ -19,6 +19,8 @@ type openFiles struct {
 
 	mu   sync.Mutex // taken after a handle's lock, or else before trying one
 	open list.List  // of *Handle, the next to be closed in front
+	// newcomers counts the files that have taken another's place.
+	newcomers int
 }
 
 // NewCache returns a cache that keeps at most limit files open.
@@ -53,6 +55,10 @@ func (c *Cache) Create(name string) (*Handle, error) {
 	return h, nil
 }
 
+// In a full cache a file is the next to be closed unless it is used again first, or writes that go round more files than
+// fit would find none of them open. One in this many stays all the same, so that the cache follows the load.
+const newcomersPerStay = 16
+
 // admit records that h is open, and closes files that have not been used lately to make room.
 func (c *Cache) admit(h *Handle) {
 	var evicted []File
@@ -67,7 +73,11 @@ func (c *Cache) admit(h *Handle) {
 			c.open.MoveToBack(front)
 		}
 	}
-	h.place = c.open.PushBack(h)
+	if c.newcomers += len(evicted); len(evicted) == 0 || c.newcomers%newcomersPerStay == 0 {
+		h.place = c.open.PushBack(h)
+	} else {
+		h.place = c.open.PushFront(h)
+	}
 	c.mu.Unlock()
 	for _, file := range evicted {
 		_ = file.Close() // a write error stays with the file, and the next sync reports it
@@ -83,7 +93,7 @@ type Handle struct {
 	file   File          // nil unless open
 	place  *list.Element // in cache.open while file is set
 	users  int32
-	used   bool // since the cache last looked
+	used   bool // again since it was opened, and since the cache last looked
 	closed bool
 }
 
@@ -97,13 +107,12 @@ func (h *Handle) Acquire() (File, error) {
 	if h.closed {
 		return nil, &fs.PathError{Op: "open", Path: h.name, Err: fs.ErrClosed}
 	}
-	if h.file == nil {
+	if h.used = h.file != nil; !h.used {
 		if err := h.openFile(os.O_RDWR); err != nil {
 			return nil, err
 		}
 	}
 	h.users++
-	h.used = true
 	return h.file, nil
 }
 

@@ -198,6 +198,37 @@ func TestCacheBoundsOpenFilesButClosesNoneInUse(t *testing.T) {
 	}
 }
 
+func TestACacheThatIsALittleTooSmallStillHasMostFilesOpen(t *testing.T) {
+	const limit, files = 80, 100
+	mem, opens := NewMem(), 0
+	mem.SetFault(func(op Op, _ string) error {
+		if op == OpOpen {
+			opens++
+		}
+		return nil
+	})
+	cache := NewCache(mem, limit)
+	for _, load := range []string{"first", "second"} {
+		var handles []*Handle
+		for i := range files {
+			h, err := cache.Create(fmt.Sprint(load, i))
+			must(t, err)
+			handles = append(handles, h)
+		}
+		for range 50 {
+			opens = 0
+			for _, h := range handles {
+				_, err := h.Acquire()
+				must(t, err)
+				h.Release()
+			}
+		}
+		if opens < files-limit || opens > files/3 {
+			t.Errorf("a lap of the %s load opened %d of its %d files", load, opens, files)
+		}
+	}
+}
+
 func TestCachesOnSeveralFileSystemsShareALimit(t *testing.T) {
 	first := NewCache(NewMem(), 2)
 	for _, cache := range []*Cache{first, first.On(NewMem())} {
