@@ -40,6 +40,10 @@ func startCluster(ctx context.Context, program rig.Program, dir string, nodes in
 func newCluster(program rig.Program, dir string, nodes int) (*cluster, error) {
 	// A finished round's files go at once, so that writing them back does not slow the next.
 	properties := map[string]string{"log.segment.delete.delay.ms": "0", "log.initial.task.delay.ms": "0", "http.profiling": "true"}
+	// Kafka's buffers have a fixed size by default. This has the kernel size them, as it does Klamm's.
+	for _, key := range []string{"socket.send.buffer.bytes", "socket.receive.buffer.bytes", "replica.socket.receive.buffer.bytes"} {
+		properties[key] = "-1"
+	}
 	if nodes == 1 {
 		maps.Copy(properties, harness.LoneBroker())
 	}
@@ -93,6 +97,7 @@ type topic struct {
 	leaders []string // the address of each partition's
 	// compacted allows gaps between offsets.
 	compacted bool
+	readFrom  int64
 }
 
 // createTopic returns once every partition has committed one record, which means that its followers are fetching.

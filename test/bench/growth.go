@@ -28,7 +28,7 @@ var dimensions = []dimension{
 	{"partitions", "record", 1000, growPartitions},
 	{"groups", "commit", 1000, growGroups},
 	{"GiB written", "record", 1, growLogToWrite},
-	{"GiB read", "fetch", 1, growLogToRead},
+	{"GiB read", "read", 1, growLogToRead},
 }
 
 // measureGrowth compares Klamm with itself: one node at a size, and another at ten times that.
@@ -101,15 +101,22 @@ func fillLog(ctx context.Context, c *cluster, gibibytes int) (t *topic, records 
 }
 
 func growLogToWrite(ctx context.Context, c *cluster, gibibytes int) (round, error) {
-	t, _, err := fillLog(ctx, c, gibibytes)
+	t, held, err := fillLog(ctx, c, gibibytes)
 	w := small
 	w.partitions = 1
-	return func(limit time.Duration) (outcome, error) { return w.writeRound(ctx, t, limit) }, err
+	return func(limit time.Duration) (outcome, error) {
+		o, err := w.writeRound(ctx, t, limit)
+		t.readFrom, held = held+1, held+o.records
+		return o, errors.Join(err, t.verify(ctx, o.records))
+	}, err
 }
 
 // growLogToRead fetches single batches from all over the log.
 func growLogToRead(ctx context.Context, c *cluster, gibibytes int) (round, error) {
 	t, records, err := fillLog(ctx, c, gibibytes)
+	if err == nil {
+		err = t.verify(ctx, records+1) // which also brings it into the page cache
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -32,19 +33,43 @@ type sender struct {
 	sent, waiting int
 	unwritten     []byte // of the last frame
 	awaitsRoom    bool
+	// lent has the only frame, if that is so large that copying it would cost the load as much as the broker.
+	lent *os.File
+}
+
+const minLentBytes = 32 << 10
+
+// writeOn writes as much of the last frame as there is room for.
+func (s *sender) writeOn() (err error) {
+	if s.lent == nil {
+		s.unwritten, err = s.write(s.unwritten)
+		return err
+	}
+	position := int64(len(s.frames[0]) - len(s.unwritten))
+	n, err := unix.Sendfile(s.fd, int(s.lent.Fd()), &position, len(s.unwritten))
+	if s.unwritten = s.unwritten[max(n, 0):]; errors.Is(err, unix.EAGAIN) {
+		return nil
+	}
+	return err
 }
 
 func (l *load) connect(ctx context.Context, address string, frames [][]byte) error {
 	s, err := dial(ctx, address)
-	if err == nil {
-		l.senders = append(l.senders, &sender{socket: s, frames: frames})
+	if err != nil {
+		return err
+	}
+	added := &sender{socket: s, frames: frames}
+	if l.senders = append(l.senders, added); len(frames) == 1 && len(frames[0]) >= minLentBytes {
+		added.lent, err = lend(frames[0])
 	}
 	return err
 }
 
 func (l *load) close() {
 	for _, s := range l.senders {
-		s.close()
+		if s.close(); s.lent != nil {
+			s.lent.Close()
+		}
 	}
 }
 
@@ -63,7 +88,7 @@ func (l *load) run(ctx context.Context, limit time.Duration, allowance int64) (a
 				s.unwritten = s.frames[s.sent%len(s.frames)]
 				s.sent, s.waiting, sent = s.sent+1, s.waiting+1, sent+1
 			}
-			if s.unwritten, err = s.write(s.unwritten); len(s.unwritten) > 0 {
+			if err = s.writeOn(); len(s.unwritten) > 0 {
 				break
 			}
 		}

@@ -33,10 +33,10 @@ func together(n int, work func(i int) (int64, error)) (int64, error) {
 	return total.Load(), errors.Join(errs...)
 }
 
-// readPartition fetches a partition from its start with a consumer's default sizes, until its end or until visit
+// readPartition fetches a partition from readFrom with a consumer's default sizes, until its end or until visit
 // returns io.EOF.
 func (t *topic) readPartition(ctx context.Context, client *wire.Client, partition int, visit func(batch.Batch) error) error {
-	req := rig.FetchRequest(t.name, 0)
+	req := rig.FetchRequest(t.name, t.readFrom)
 	asked := &req.Topics[0].Partitions[0]
 	asked.Partition, asked.PartitionMaxBytes = int32(partition), 1<<20
 	for {

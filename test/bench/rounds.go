@@ -51,8 +51,10 @@ func (b *bench) compare(title, unit string, entrants ...entrant) (ratios []float
 		}
 	}
 	outcomes := make([][]outcome, len(entrants))
-	for range b.rounds {
-		for i, e := range entrants {
+	for round := range b.rounds {
+		for turn := range entrants {
+			i := (round + turn) % len(entrants) // so that none always follows the same one
+			e := entrants[i]
 			o, err := e.round(b.round)
 			if err != nil {
 				return nil, fmt.Errorf("on %s: %w", e.name, err)
@@ -60,7 +62,7 @@ func (b *bench) compare(title, unit string, entrants ...entrant) (ratios []float
 			outcomes[i] = append(outcomes[i], o)
 		}
 	}
-	var first float64
+	var first, firstCost float64
 	for i, e := range entrants {
 		merit, text, cost := summarize(outcomes[i])
 		text += " " + unit + "s/s"
@@ -70,10 +72,11 @@ func (b *bench) compare(title, unit string, entrants ...entrant) (ratios []float
 			merit, text = 1/p99, fmt.Sprintf("p99 %s ms, p50 %.3f ms", p99Text, p50)
 		}
 		if i == 0 {
-			first = merit
+			first, firstCost = merit, cost
 		}
 		ratios = append(ratios, merit/first)
-		fmt.Printf("%-11s %-9s %5.2f×  %s, %.3g µs of CPU a %s, peak %d MiB\n", title, e.name, merit/first, text, cost, unit, e.cluster.peakMiB())
+		fmt.Printf("%-11s %-9s %5.2f×  %s, %.3g µs of CPU a %s (%.2f×), peak %d MiB\n",
+			title, e.name, merit/first, text, cost, unit, cost/firstCost, e.cluster.peakMiB())
 	}
 	return ratios, nil
 }

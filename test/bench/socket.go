@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
@@ -69,6 +70,17 @@ func (s *socket) read(take func(reply []byte) error) error {
 		err, s.start = take(s.buf[s.start+headerBytes:next]), next
 	}
 	return err
+}
+
+// lend puts a frame into a file in memory, from which sendfile gives it to a socket without a copy.
+func lend(frame []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("frame", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "frame")
+	_, err = file.Write(frame)
+	return file, err
 }
 
 var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench"))

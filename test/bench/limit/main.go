@@ -1,5 +1,5 @@
-// Command limit is the least that a broker could do for the benchmark's workloads, and so shows what the machine
-// allows. It reads a frame, checks the checksum, expands compressed records, appends, replies, and uses sendfile. It
+// Command limit does no more than the benchmark's workloads need, and so shows what the machine allows for one write a
+// batch. It reads a frame, checks the checksum, expands compressed records, appends, replies, and uses sendfile. It
 // checks no record, keeps no metadata on disk, cannot restart, and panics on any surprise.
 //
 //	limit server.properties
