@@ -20,7 +20,7 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// produceCall is one Produce from its decoding to its reply. It is pooled: a steady stream of them allocates nothing.
+// produceCall is one Produce from its decoding to its reply. It is pooled: one that is answered at once allocates nothing.
 type produceCall struct {
 	request  produceRequest
 	response kmsg.ProduceResponse
@@ -51,8 +51,12 @@ func (c *conn) serveProduce(call *wire.Call) error {
 	if err := p.request.decode(call.Version, call.Body); err != nil {
 		return err
 	}
-	p.view = c.Links.View(c.Context())
-	c.gatherOrCatchUp(call, &p.request)
+	if p.view = c.Links.OwnView(); p.view != nil {
+		c.gatherOrCatchUp(call, &p.request)
+	} else {
+		c.CatchUp()
+		p.view = c.Links.View(c.Context())
+	}
 	now := time.Now()
 	failure := c.appendAll(p, now)
 	p.request.forget()

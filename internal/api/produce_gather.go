@@ -15,7 +15,7 @@ import (
 // gathered, and a partition's share one write. Nothing waits for a request that has not arrived.
 const (
 	maxGatheredRequests = 32
-	maxGatheredShares   = 2048
+	maxGatheredItems    = 2048 // topics and partitions, whether or not they exist
 )
 
 // gathering is the requests whose appends one connection has postponed.
@@ -23,6 +23,7 @@ type gathering struct {
 	batches replica.Gathering
 	shares  []gatheredShare // one for each of the batches
 	calls   []*produceCall
+	items   int
 }
 
 type gatheredShare struct {
@@ -40,23 +41,24 @@ var (
 )
 
 // gatherOrCatchUp leaves the connection with a gathering that has room for the request, or else with nothing postponed.
-// A request is appended at once if it has no reply to carry an error, may have to wait for its coordinator, or is timed
+// A request is appended at once if it has no reply to carry an error, may have to wait for its coordinator, or may be timed
 // for a quota.
 func (c *conn) gatherOrCatchUp(call *wire.Call, req *produceRequest) {
 	if c.gathering == nil && !call.IsFollowed() {
 		return
 	}
-	largest := 0
+	items, largest := len(req.topics)+len(req.partitions), 0
 	for i := range req.partitions {
 		largest = max(largest, len(req.partitions[i].records))
 	}
 	if req.acks == 0 || req.transactionalID != nil || c.usage.image != nil ||
-		len(req.partitions) > maxGatheredShares || !replica.IsWorthGathering(len(call.Body), largest) {
+		items > maxGatheredItems || !replica.IsWorthGathering(len(call.Body), largest) {
 		c.CatchUp()
 		return
 	}
 	if g := c.gathering; g != nil {
-		if len(g.calls) < maxGatheredRequests && len(g.shares)+len(req.partitions) <= maxGatheredShares && g.batches.HasRoom(len(call.Body)) {
+		if len(g.calls) < maxGatheredRequests && g.items+items <= maxGatheredItems && g.batches.HasRoom(len(call.Body)) {
+			g.items += items
 			return
 		}
 		c.CatchUp()
@@ -66,6 +68,7 @@ func (c *conn) gatherOrCatchUp(call *wire.Call, req *produceRequest) {
 		return
 	}
 	c.gathering = gatherings.Get().(*gathering)
+	c.gathering.items = items
 	c.Postpone(c.appendGathered)
 }
 

@@ -115,11 +115,18 @@ var errNotAtPrimary = errors.New("the primary does not have the partition")
 // election; refused at once, it would back off for longer than that takes.
 const clientHold = 2 * time.Second
 
+// OwnView is View where that is this cluster's image and takes no wait, and otherwise nil.
+func (l *Links) OwnView() *metadata.Image {
+	if own := l.Replicas.Image(); own.Role() == metadata.Primary && !l.isHeld.Load() {
+		return own
+	}
+	return nil
+}
+
 // View returns the image to show clients: this cluster's or, on a standby, its primary's. It is nil where no primary
 // is known, since this cluster's own leader epochs could make a client ignore the primary's for good.
 func (l *Links) View(ctx context.Context) *metadata.Image {
-	own := l.Replicas.Image()
-	if own.Role() == metadata.Primary && !l.isHeld.Load() {
+	if own := l.OwnView(); own != nil {
 		return own
 	}
 	var view *metadata.Image

@@ -153,13 +153,13 @@ func (c *Conn) serveNext(handler Handler, call *Call) error {
 	if size > route.MaxFrameBytes {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d for API key %d", size, route.MaxFrameBytes, key)
 	}
-	if c.postponed != nil && !(route.Pipelined && c.replies.hasRoom()) {
+	switch {
+	case !route.Pipelined:
 		c.CatchUp()
-	}
-	if route.Pipelined {
-		err = c.replies.awaitRoom()
-	} else {
 		err = c.replies.drain()
+	case c.postponed == nil || !c.replies.hasRoom():
+		c.CatchUp()
+		err = c.replies.awaitRoom()
 	}
 	if err != nil {
 		return err
