@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,13 @@ func TestOnlyMetricsAndHealthTakeAForeignHost(t *testing.T) {
 		web.Get("/", "Host", host).Expect(http.StatusOK, "healthy")
 	}
 	web.Get("/debug/pprof/goroutine?debug=1").Expect(http.StatusOK, "goroutine profile")
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	web.Get("/debug/pprof/heap?gc=1&debug=1").Expect(http.StatusOK, "heap profile")
+	if runtime.ReadMemStats(&after); after.NumForcedGC == before.NumForcedGC {
+		t.Error("gc=1 collected nothing")
+	}
+	web.Get("/debug/pprof/mutex?seconds=0.01&debug=1").Expect(http.StatusOK, "sampling period=1")
 	web.Get("/debug/pprof/profile?seconds=1000").Expect(http.StatusBadRequest, "at most 120")
 }
 

@@ -30,15 +30,22 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 	case name == "mutex" || name == "block":
 		// Go keeps these only while asked to, since it slows every wait.
 		record(w, r, func(io.Writer) error { setWaitSampling(name, 1); return nil }, func() {
+			writeProfile(w, r, name)
 			setWaitSampling(name, 0)
-			_ = pprof.Lookup(name).WriteTo(w, 0) // the reader has left
 		})
 	case pprof.Lookup(name) != nil:
-		debug, _ := strconv.Atoi(r.FormValue("debug"))
-		_ = pprof.Lookup(name).WriteTo(w, debug) // the reader has left
+		if r.FormValue("gc") == "1" {
+			runtime.GC()
+		}
+		writeProfile(w, r, name)
 	default:
 		http.NotFound(w, r)
 	}
+}
+
+func writeProfile(w http.ResponseWriter, r *http.Request, name string) {
+	debug, _ := strconv.Atoi(r.FormValue("debug"))
+	_ = pprof.Lookup(name).WriteTo(w, debug) // the reader has left
 }
 
 func setWaitSampling(name string, rate int) {
