@@ -59,8 +59,10 @@ type recovery struct {
 	torn error
 	// beforeGap is where the log ended before its last batch, if that follows a gap, and otherwise noOffset.
 	beforeGap int64
-	misfits   map[*segment]error // closed segments whose files are missing, or not of their size
-	changed   bool               // the log is not as its checkpoint has it
+	// isEpochRaised says that the last synced batch has a higher epoch than a sound one after it, which no tear causes.
+	isEpochRaised bool
+	misfits       map[*segment]error // closed segments whose files are missing, or not of their size
+	changed       bool               // the log is not as its checkpoint has it
 }
 
 func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
@@ -99,7 +101,7 @@ func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
 	if last := r.active(); last != nil {
 		end = last.end.offset
 	}
-	if end < r.point || r.endsRenumbered() {
+	if end < r.point || r.isEpochRaised || r.endsRenumbered() {
 		return r.errShort(end)
 	}
 	if end < r.meta.start { // a Reset was under way
@@ -242,6 +244,7 @@ func (r *recovery) replay(seg *segment, sizeBytes int64) error {
 			return err
 		}
 		if last := r.state.epochs.last(); b.LeaderEpoch() >= 0 && b.LeaderEpoch() < last {
+			r.isEpochRaised = s.at.offset == r.point
 			return s.damaged(errEpochGoesBack(b.LeaderEpoch(), last))
 		}
 		if r.beforeGap = noOffset; b.BaseOffset() > s.at.offset {

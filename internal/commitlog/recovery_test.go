@@ -200,6 +200,19 @@ func TestARaisedOffsetInALogWithGapsIsNotTakenForATornTail(t *testing.T) {
 	}
 }
 
+// With that epoch and without its tail, the log would be elected over whole ones.
+func TestARaisedEpochAtTheRecoveryPointIsNotTakenForATornTail(t *testing.T) {
+	r := newRig(t, Config{})
+	r.standalone = true
+	r.must(r.reopen(r.disk))
+	r.fill(2, 0)
+	r.must(r.Sync())
+	r.fill(1, 0)
+	name := r.segmentPath(0, segmentSuffix)
+	r.edit(name, flip(filledBytes+15))
+	r.wantDamage(r.reopen(r.disk), name, 2*filledBytes)
+}
+
 func TestMissingFilesNeverLookLikeAShorterLog(t *testing.T) {
 	r := newRig(t, Config{SegmentBytes: 400})
 	r.fill(6, 0)
