@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,47 +18,48 @@ import (
 
 // callers tells who has dialled a gate: a client by its address, and a node by the process that holds the socket.
 type callers struct {
-	mu   sync.Mutex
-	pids map[party]int
-	// holders gives the node for each open file, as of the last look.
-	holders map[string]party
+	processes sync.Map // of *openFiles, by party
 }
 
-func (c *callers) setProcess(node party, pid int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.pids[node] = pid
+// openFiles are a process's, as they were at listed.
+type openFiles struct {
+	pid    int
+	mu     sync.Mutex
+	listed time.Time
+	names  map[string]bool
 }
 
-func (c *callers) identify(accepted net.Conn) party {
-	from, to := accepted.RemoteAddr().(*net.TCPAddr), accepted.LocalAddr().(*net.TCPAddr)
+func (c *callers) setProcess(node party, pid int) { c.processes.Store(node, &openFiles{pid: pid}) }
+
+// identify returns a test of whether a connection is from a party. Nothing is looked up before it is asked for, since
+// a delay here is one on the line.
+func (c *callers) identify(accepted net.Conn) (isFrom func(party) bool) {
+	from, to, since := accepted.RemoteAddr().(*net.TCPAddr), accepted.LocalAddr().(*net.TCPAddr), time.Now()
 	if last := from.IP.To4()[3]; last != 1 {
-		return -party(last)
+		return func(p party) bool { return p == anyClient || p == -party(last) }
 	}
-	inode := socketInode(from, to)
-	if inode == 0 {
-		return stranger
+	name := sync.OnceValue(func() string { return fmt.Sprintf("socket:[%d]", socketInode(from, to)) })
+	return func(p party) bool {
+		files, ok := c.processes.Load(p)
+		return ok && files.(*openFiles).include(name(), since)
 	}
-	name := fmt.Sprintf("socket:[%d]", inode)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, ok := c.holders[name]; !ok {
-		c.listFiles()
-	}
-	return c.holders[name]
 }
 
-func (c *callers) listFiles() {
-	c.holders = map[string]party{}
-	for node, pid := range c.pids {
-		dir := fmt.Sprintf("/proc/%d/fd/", pid)
+// include reports whether the process has a file that was opened before since.
+func (f *openFiles) include(name string, since time.Time) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.listed.Before(since) {
+		f.listed, f.names = time.Now(), map[string]bool{}
+		dir := fmt.Sprintf("/proc/%d/fd/", f.pid)
 		entries, _ := os.ReadDir(dir) // none if it is dead
 		for _, entry := range entries {
 			if target, err := os.Readlink(dir + entry.Name()); err == nil {
-				c.holders[target] = node
+				f.names[target] = true
 			}
 		}
 	}
+	return f.names[name]
 }
 
 // socketInode asks for one socket by sock_diag(7), and returns 0 if it is closed. /proc/net/tcp takes too long to read.
@@ -101,7 +103,9 @@ func TestANodeIsKnownByItsSocket(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer gate.Close()
-	known := callers{pids: map[party]int{7: os.Getpid()}}
+	var known callers
+	known.setProcess(7, os.Getpid())
+	known.setProcess(8, os.Getppid())
 	for want, dial := range map[party]wire.Dialer{7: wire.DialTCP, -3: party(-3).dialer} {
 		socket, dialErr := dial(t.Context(), gate.Addr().String())
 		if dialErr != nil {
@@ -113,8 +117,11 @@ func TestANodeIsKnownByItsSocket(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer accepted.Close()
-		if got := known.identify(accepted); got != want {
-			t.Errorf("%d is taken for %d", want, got)
+		isFrom := known.identify(accepted)
+		for _, p := range []party{7, 8, -3, -4} {
+			if isFrom(p) != (p == want) {
+				t.Errorf("a connection of %d is from %d: %v", want, p, isFrom(p))
+			}
 		}
 	}
 }

@@ -16,11 +16,7 @@ import (
 // party is one end of a connection: a node's id, or a client's negative number.
 type party int
 
-const (
-	anyClient party = -1
-	// stranger has closed its socket before it could be told who it was.
-	stranger party = 0
-)
+const anyClient party = -1
 
 // rule impairs the bytes that go from one party to another, whichever of them has dialled.
 type rule struct {
@@ -30,8 +26,6 @@ type rule struct {
 	lifted   chan struct{}
 	hasMet   *atomic.Bool
 }
-
-func (p party) covers(other party) bool { return p == other || p == anyClient && other < 0 }
 
 // network stands between all nodes and clients: each address that a node advertises is a gate to its real one.
 type network struct {
@@ -45,7 +39,7 @@ type network struct {
 }
 
 func newNetwork() *network {
-	n := &network{callers: callers{pids: map[party]int{}}}
+	n := &network{}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n
 }
@@ -77,21 +71,28 @@ func (client party) dialer(ctx context.Context, address string) (net.Conn, error
 }
 
 // openGate carries connections from address to a node's target. Once it is closed it refuses them, as a dead node does.
-func (n *network) openGate(node party, address, target string) (net.Listener, error) {
+// mayCall rules out those who never dial it.
+func (n *network) openGate(node party, address, target string, mayCall func(party) bool) (net.Listener, error) {
 	gate, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
 	n.running.Go(func() {
 		for near, err := gate.Accept(); err == nil; near, err = gate.Accept() {
-			n.running.Go(func() { n.join(near, node, target) })
+			n.running.Go(func() { n.join(near, node, target, mayCall) })
 		}
 	})
 	return gate, nil
 }
 
-func (n *network) join(near net.Conn, node party, target string) {
+func (n *network) join(near net.Conn, node party, target string, mayCall func(party) bool) {
 	defer near.Close()
+	isFrom := n.callers.identify(near)
+	onRequests := func(r *rule) bool { return r.to == node && mayCall(r.from) && isFrom(r.from) }
+	onReplies := func(r *rule) bool { return r.from == node && mayCall(r.to) && isFrom(r.to) }
+	if !n.await(onRequests) { // the node knows nothing of a dial that has not reached it
+		return
+	}
 	far, err := wire.DialTCP(n.ctx, target)
 	if err != nil {
 		return
@@ -99,12 +100,9 @@ func (n *network) join(near net.Conn, node party, target string) {
 	sever := func() { near.Close(); far.Close() }
 	defer sever()
 	defer context.AfterFunc(n.ctx, sever)()
-	caller := sync.OnceValue(func() party { return n.callers.identify(near) })
 	var both sync.WaitGroup
-	both.Go(func() {
-		n.carry(near, far, sever, func(r *rule) bool { return r.to == node && r.from.covers(caller()) })
-	})
-	n.carry(far, near, sever, func(r *rule) bool { return r.from == node && r.to.covers(caller()) })
+	both.Go(func() { n.carry(near, far, sever, onRequests) })
+	n.carry(far, near, sever, onReplies)
 	both.Wait()
 }
 

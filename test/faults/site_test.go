@@ -153,7 +153,9 @@ func (n *node) start() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for target, address := range n.gateFor {
-		gate, err := n.site.network.openGate(n.party(), address, target)
+		gate, err := n.site.network.openGate(n.party(), address, target, func(caller party) bool {
+			return target == n.Address || slices.Contains(parties(n.site.nodes...), caller)
+		})
 		if err != nil {
 			return err
 		}
