@@ -169,6 +169,17 @@ func TestGatheredRequestsShareAWriteAndWaitForNothingBehindThem(t *testing.T) {
 			}
 		}
 	}
+	// What a request names takes memory while it is held, even if it does not exist.
+	bloated := rig.ProduceRequest("t", 0, -1, rig.Batch(batch.NoProducer, "v"))
+	bloated.Topics = append(bloated.Topics, make([]kmsg.ProduceRequestTopic, 1500)...)
+	writes.Store(0)
+	socket := pipeline(t, cluster.Address(1), nil, bloated, bloated, bloated)
+	for i := range 3 {
+		readReply(t, socket, i, bloated)
+	}
+	if n := writes.Load(); n != 3 {
+		t.Errorf("three requests that are too large to be held together took %d writes", n)
+	}
 	// Other tests of this process may hold every gathering for a moment.
 	rig.Eventually(t, func() error {
 		writes.Store(0)
