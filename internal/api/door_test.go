@@ -20,8 +20,8 @@ func alterBrokers(c *rig.Conn, name, value string) int16 {
 	}}}).Resources[0].ErrorCode
 }
 
-// knock returns a connection that is served, or nil.
-func knock(t *testing.T, address string) net.Conn {
+// dialBare returns a socket that ends with the test.
+func dialBare(t *testing.T, address string) net.Conn {
 	t.Helper()
 	socket, err := net.Dial("tcp", address)
 	if err != nil {
@@ -29,6 +29,13 @@ func knock(t *testing.T, address string) net.Conn {
 	}
 	t.Cleanup(func() { socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(rig.Patience))
+	return socket
+}
+
+// knock returns a connection that is served, or nil.
+func knock(t *testing.T, address string) net.Conn {
+	t.Helper()
+	socket := dialBare(t, address)
 	_, _ = socket.Write(new(kmsg.RequestFormatter).AppendRequest(nil, &kmsg.ApiVersionsRequest{}, 1))
 	if _, err := socket.Read(make([]byte, 1)); err != nil {
 		return nil

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -24,12 +23,7 @@ import (
 // pipeline sends the requests, and then the tail, in one write. It returns the connection.
 func pipeline(t *testing.T, address string, tail []byte, requests ...kmsg.Request) net.Conn {
 	t.Helper()
-	socket, err := net.Dial("tcp", address)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(rig.Patience))
+	socket := dialBare(t, address)
 	var stream []byte
 	for i, req := range requests {
 		stream = append(stream, new(kmsg.RequestFormatter).AppendRequest(nil, req, int32(i))...)
