@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -68,7 +67,7 @@ func (l Lag) Age() time.Duration { return time.Duration(l.AgeMs) * time.Millisec
 // BrokerActivity asks every live broker of a Klamm cluster. One that does not answer in time is left out.
 func BrokerActivity(ctx context.Context, c *client.Client, req ActivityRequest) (map[int32]*Activity, error) {
 	return askBrokers(ctx, c, func(ctx context.Context, broker kmsg.MetadataResponseBroker) (*Activity, error) {
-		conn := wire.NewClient(c.Dial, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), "klamm")
+		conn := wire.NewClient(c.Dial, protocol.Address(broker.Host, broker.Port), "klamm")
 		defer conn.Close()
 		activity := &Activity{}
 		return activity, quorum.Exchange(ctx, conn, ActivityKey, req, activity)

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -107,7 +105,7 @@ func DescribeGroup(ctx context.Context, c *client.Client, name string) (g *Group
 }
 
 func newGroup(listed ListedGroup, coordinator kgo.BrokerMetadata, assignor string) *Group {
-	address := net.JoinHostPort(coordinator.Host, strconv.Itoa(int(coordinator.Port)))
+	address := protocol.Address(coordinator.Host, coordinator.Port)
 	return &Group{ListedGroup: listed, CoordinatorID: coordinator.NodeID, Coordinator: address, Assignor: assignor, Members: []Member{}}
 }
 

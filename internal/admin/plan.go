@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -124,9 +125,7 @@ func (plan *Plan) CarryOut(ctx context.Context, c *client.Client, pacing Pacing,
 			pause = 0
 		}
 		pause = min(2*pause+5*time.Millisecond, time.Second)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !flow.Pause(ctx, pause) {
 			return ctx.Err()
 		}
 		underWay, err := ListMoves(ctx, c)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -125,10 +126,7 @@ func (r *doorRules) keepPace(ctx context.Context, listener string) {
 		debt = max(debt, r.all.pace.Charge(1, now))
 	}
 	if debt > 0 {
-		select {
-		case <-time.After(min(debt, time.Second)): // a rate of 0 must not keep the listener from seeing the next setting
-		case <-ctx.Done():
-		}
+		flow.Pause(ctx, min(debt, time.Second)) // a rate of 0 must not keep the listener from seeing the next setting
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -163,10 +164,7 @@ func (c *conn) refuseLogin(call *wire.Call, resp kmsg.Response, cause error) err
 		user = fmt.Sprintf("%.300s", refusal.User)
 	}
 	c.logFailedLogin("mechanism", c.login.mechanism, "user", user, "cause", cause.Error())
-	select {
-	case <-time.After(c.login.listener.FailureDelay):
-	case <-c.Context().Done():
-	}
+	flow.Pause(c.Context(), c.login.listener.FailureDelay)
 	if resp != nil {
 		_ = call.Reply(resp) // the connection ends either way
 	}

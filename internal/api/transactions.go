@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
-	"strconv"
 	"sync"
 	"time"
 
@@ -120,7 +118,7 @@ func brokerAddress(image *metadata.Image, id int32) string {
 	if !ok {
 		return ""
 	}
-	return net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port)))
+	return endpoint.Address()
 }
 
 // producerErrorCode is groupErrorCode for a request that has PRODUCER_FENCED only from some version on.

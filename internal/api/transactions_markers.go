@@ -11,6 +11,7 @@ import (
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/txn"
@@ -42,12 +43,10 @@ func (t *Transactions) sendMarkers(ctx context.Context, request any, leaderEpoch
 	}}
 	t.tryMarkers(ctx, run)
 	for pause := minMarkerPause; len(run.left) > 0; pause = min(2*pause, maxMarkerPause) {
-		select {
-		case <-time.After(pause):
-			t.tryMarkers(ctx, run)
-		case <-ctx.Done():
+		if !flow.Pause(ctx, pause) {
 			return nil
 		}
+		t.tryMarkers(ctx, run)
 	}
 	if markers.Commit {
 		t.committed.Inc()

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/txn"
 )
@@ -99,8 +99,8 @@ func (c *conn) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) *kmsg.Add
 	resp := &kmsg.AddPartitionsToTxnResponse{}
 	if req.Version >= 4 {
 		resp.Transactions = make([]kmsg.AddPartitionsToTxnResponseTransaction, len(req.Transactions))
-		inParallel(len(req.Transactions), func(i int) {
-			resp.Transactions[i] = c.Transactions.addPartitions(c.Context(), req.Transactions[i], req.Version)
+		flow.InParallel(courierBatch, req.Transactions, func(i int, asked addition) {
+			resp.Transactions[i] = c.Transactions.addPartitions(c.Context(), asked, req.Version)
 		})
 		return resp
 	}
@@ -118,18 +118,6 @@ func (c *conn) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest) *kmsg.Add
 		resp.Topics = append(resp.Topics, answer)
 	}
 	return resp
-}
-
-// inParallel runs work for each number below n, a courier's batch at a time, so that their commits overlap.
-func inParallel(n int, work func(i int)) {
-	for first := 0; first < n; first += courierBatch {
-		var running sync.WaitGroup
-		for i := first + 1; i < min(n, first+courierBatch); i++ {
-			running.Go(func() { work(i) })
-		}
-		work(first)
-		running.Wait()
-	}
 }
 
 // addPartitions adds all of the partitions or none. It verifies each for itself.

@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/fxamacker/cbor/v2"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/txn"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -61,12 +61,7 @@ type suspect struct {
 func (t *Transactions) Reconcile(ensureTopic func(ctx context.Context, name string) error) {
 	t.reconciler.Go(func() {
 		var seen map[openTransaction]bool
-		for {
-			select {
-			case <-time.After(t.Replicas.Settings().Duration("transaction.abort.timed.out.transaction.cleanup.interval.ms")):
-			case <-t.ctx.Done():
-				return
-			}
+		for flow.Pause(t.ctx, t.Replicas.Settings().Duration("transaction.abort.timed.out.transaction.cleanup.interval.ms")) {
 			var suspects []suspect
 			for suspects, seen = t.findSuspects(seen); len(suspects) > 0; suspects = suspects[min(len(suspects), maxClaims):] {
 				ctx, cancel := context.WithTimeout(t.ctx, 3*courierTimeout)
@@ -178,9 +173,8 @@ func (t *Transactions) owners(ctx context.Context, req ownersRequest) (reply own
 		return txn.Claim{ProducerID: c.ProducerID, TopicPartition: protocol.TopicPartition{Topic: c.Topic, Partition: c.Partition}}
 	})
 	var mu sync.Mutex
-	indexes := t.runtime.Indexes()
-	inParallel(len(indexes), func(i int) {
-		owned, err := coordinator.Call(ctx, t.runtime, indexes[i], func(m *txn.Machine, s *coordinator.Step) []int {
+	flow.InParallel(courierBatch, t.runtime.Indexes(), func(_ int, index int32) {
+		owned, err := coordinator.Call(ctx, t.runtime, index, func(m *txn.Machine, s *coordinator.Step) []int {
 			if req.Prove {
 				m.ProveLeadership(s)
 			}
@@ -189,7 +183,7 @@ func (t *Transactions) owners(ctx context.Context, req ownersRequest) (reply own
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
-			reply.Answered, reply.Owned = append(reply.Answered, indexes[i]), append(reply.Owned, owned...)
+			reply.Answered, reply.Owned = append(reply.Answered, index), append(reply.Owned, owned...)
 		}
 	})
 	return reply

@@ -3,10 +3,8 @@ package cli
 import (
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/node"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -52,7 +51,7 @@ func fetchBackup(s *session, c *client.Client) (content []byte, err error) {
 	}
 	brokers, err := admin.Brokers(s.ctx, c)
 	for _, b := range brokers {
-		conn := wire.NewClient(c.Dial, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), "klamm-backup")
+		conn := wire.NewClient(c.Dial, protocol.Address(b.Host, b.Port), "klamm-backup")
 		content, err = cluster.FetchBackup(s.ctx, conn)
 		if conn.Close(); err == nil {
 			return content, nil

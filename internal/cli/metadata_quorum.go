@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -71,7 +69,7 @@ type quorumReplica struct {
 }
 
 func endpointText(name, host string, port uint16) string {
-	return name + "://" + net.JoinHostPort(host, strconv.Itoa(int(port)))
+	return name + "://" + protocol.Address(host, port)
 }
 
 func (s *session) quorumState() (*quorumState, error) {

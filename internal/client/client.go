@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -221,7 +221,7 @@ func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) 
 		return g, s.explainRejection(address, err)
 	}
 	for _, broker := range metadata.Brokers {
-		g.brokers = append(g.brokers, net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))))
+		g.brokers = append(g.brokers, protocol.Address(broker.Host, broker.Port))
 	}
 	return g, nil
 }

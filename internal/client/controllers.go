@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // ToControllers reports whether the client was given controllers, not brokers.
@@ -59,7 +59,7 @@ func (c *Client) TurnTo(ctx context.Context, id int32) error {
 
 // TurnToNode is TurnTo for a node that has been described.
 func (c *Client) TurnToNode(ctx context.Context, node kmsg.DescribeClusterResponseBroker) error {
-	address := net.JoinHostPort(node.Host, strconv.Itoa(int(node.Port)))
+	address := protocol.Address(node.Host, node.Port)
 	// The first seeds stay, so that WhileNotActive has them to ask.
 	if err := c.UpdateSeedBrokers(append(slices.Clone(c.settings.seeds), address)...); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -49,7 +50,7 @@ func (m *Member) apply(image *metadata.Image) {
 	m.image.Store(image)
 	m.applied.notify()
 	if self := image.Broker(m.options.Node.ID); hasNews || delta.BrokersChanged && self != nil && self.Fenced {
-		nudge(m.beatNow)
+		flow.Nudge(m.beatNow)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -368,7 +369,7 @@ func (c *testCluster) awaitQuorum(via *testNode, done func(kmsg.DescribeQuorumRe
 		if quorum := c.describeQuorum(via); done(quorum) {
 			return quorum
 		}
-		pause(c.ctx, 10*time.Millisecond)
+		flow.Pause(c.ctx, 10*time.Millisecond)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -79,7 +80,7 @@ func call[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (R, uin
 		if firstFailure.IsZero() {
 			firstFailure = time.Now()
 		}
-		if kind.search > 0 && time.Since(firstFailure) > kind.search || !pause(ctx, delay) {
+		if kind.search > 0 && time.Since(firstFailure) > kind.search || !flow.Pause(ctx, delay) {
 			var none R
 			return none, 0, protocol.Errorf(kerr.RequestTimedOut, "No active controller answered in time: %v.", err)
 		}

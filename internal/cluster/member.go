@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -155,7 +156,7 @@ func (m *Member) ReportFailedDir(id protocol.UUID) {
 	m.mu.Lock()
 	m.failedDirs = append(m.failedDirs, id)
 	m.mu.Unlock()
-	nudge(m.beatNow)
+	flow.Nudge(m.beatNow)
 }
 
 // Close stops the member, and waits for an Apply that is under way.

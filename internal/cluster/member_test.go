@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -123,7 +124,7 @@ func TestASilentlyCutControllerIsReplacedAndComesBack(t *testing.T) {
 
 	// Hearing from no other voter, it resigns by itself.
 	for cut.controller.active.Load() != nil {
-		if !pause(c.ctx, 10*time.Millisecond) {
+		if !flow.Pause(c.ctx, 10*time.Millisecond) {
 			t.Fatal("the cut-off controller is still active")
 		}
 	}

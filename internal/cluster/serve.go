@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
@@ -143,7 +144,7 @@ func (t *term) heartbeat(conn *wire.Conn, beat controller.Heartbeat) (heartbeatR
 		return heartbeatReply{}, err
 	}
 	if due {
-		nudge(t.wake)
+		flow.Nudge(t.wake)
 	}
 	t.watch(conn, run{beat.BrokerID, beat.BrokerEpoch})
 	var resp heartbeatReply

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -52,7 +53,7 @@ func (m *Member) register() error {
 			if duplicateUntil.IsZero() {
 				duplicateUntil = time.Now().Add(3 * m.options.Node.Resolve(nil, nil).Duration("broker.session.timeout.ms"))
 			}
-			if time.Now().Before(duplicateUntil) && pause(m.ctx, lastRetry) {
+			if time.Now().Before(duplicateUntil) && flow.Pause(m.ctx, lastRetry) {
 				continue
 			}
 		}

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"sync"
-	"time"
 )
 
 // signal wakes all who wait for a change. Take next before looking at the state, or a change may be missed.
@@ -45,27 +44,9 @@ func (s *signal) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-// nudge wakes the one goroutine that waits on a channel of capacity 1.
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
 // either returns a context that ends with ctx or with other.
 func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(other, cancel)
 	return ctx, func() { stop(); cancel() }
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-time.After(delay):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -269,7 +270,7 @@ func (t *term) probe(id int32, epoch int64) {
 			t.mu.Lock()
 			t.core.Refused(id, epoch, since)
 			t.mu.Unlock()
-			nudge(t.wake)
+			flow.Nudge(t.wake)
 		}
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -140,7 +141,7 @@ func (t *term) unregisterController(ctx context.Context, req *kmsg.UnregisterCon
 func (c *Controller) autoJoin() {
 	self := c.quorum.Self()
 	req := &kmsg.AddRaftVoterRequest{VoterID: self.NodeID, VoterDirectoryID: self.DirID}
-	for ok := c.Ready(c.ctx) == nil; ok; ok = pause(c.ctx, lastRetry) {
+	for ok := c.Ready(c.ctx) == nil; ok; ok = flow.Pause(c.ctx, lastRetry) {
 		leader := c.quorum.View().Leader
 		if leader == nil {
 			continue

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -64,7 +62,7 @@ func showOverview(v *visit) (any, error) {
 	o.MoreProblems = len(h.Problems) - len(o.Problems)
 	for _, b := range h.Brokers {
 		if !b.Fenced {
-			o.Address = cmp.Or(o.Address, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
+			o.Address = cmp.Or(o.Address, protocol.Address(b.Host, b.Port))
 		}
 	}
 	return o, nil

@@ -10,6 +10,8 @@ import (
 	"runtime/trace"
 	"strconv"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 const maxProfileTime = 2 * time.Minute
@@ -67,8 +69,5 @@ func record(w http.ResponseWriter, r *http.Request, start func(io.Writer) error,
 		return
 	}
 	defer stop()
-	select {
-	case <-time.After(length):
-	case <-r.Context().Done():
-	}
+	flow.Pause(r.Context(), length)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -97,7 +98,7 @@ func Start(options Options) *Loop {
 // Add starts fetching a partition into sink, in place of any sink that it had.
 func (l *Loop) Add(id protocol.PartitionID, sink Sink) {
 	l.change(id, sink)
-	signal(l.interrupts)
+	flow.Nudge(l.interrupts)
 }
 
 // Remove stops fetching a partition. Its sink may still receive the answer to a fetch that is under way.
@@ -113,14 +114,7 @@ func (l *Loop) change(id protocol.PartitionID, sink Sink) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changes[id] = sink
-	signal(l.changed)
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	flow.Nudge(l.changed)
 }
 
 func (l *Loop) run(ctx context.Context) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -99,7 +100,7 @@ func (l *Links) status(ctx context.Context, name string) (report admin.LinkRepor
 		}
 	}
 	report.Links = make([]admin.Link, len(links))
-	inParallel(links, func(i int, link *metadata.Link) {
+	flow.InParallel(parallelism, links, func(i int, link *metadata.Link) {
 		report.Links[i] = l.describe(ctx, image, link)
 		for j := range report.Links[i].Mirrors {
 			if name == "" {

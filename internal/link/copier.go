@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/fetcher"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -66,7 +67,7 @@ func (c *copier) all() []*partitionCopy {
 
 func (c *copier) lose() {
 	if !c.isLost.Swap(true) {
-		nudge(c.wake)
+		flow.Nudge(c.wake)
 	}
 }
 
@@ -76,7 +77,7 @@ func (c *copier) tendForever() {
 	for c.ctx.Err() == nil {
 		began := time.Now()
 		c.tend()
-		pause(c.ctx, max(minTendPause, min(time.Since(began), maxRetryPause/4)))
+		flow.Pause(c.ctx, max(minTendPause, min(time.Since(began), maxRetryPause/4)))
 		select {
 		case <-c.wake:
 		case <-ticker.C:

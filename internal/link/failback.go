@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -195,7 +196,7 @@ func (r *run) copyTails(ctx context.Context, tails []tail) error {
 		}
 		wanted[protocol.PartitionID{TopicID: keepers[t.ID.TopicID].ID, Partition: t.ID.Partition}] = t.End
 	}
-	inParallel(tails, func(i int, t tail) {
+	flow.InParallel(parallelism, tails, func(i int, t tail) {
 		to := protocol.PartitionID{TopicID: keepers[t.ID.TopicID].ID, Partition: t.ID.Partition}
 		for end := kept[to].End; end < t.End && errs[i] == nil; {
 			var read admin.LogRead

@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -127,7 +128,7 @@ func (r *run) failOver(ctx context.Context, pair *metadata.Pair) error {
 
 // recover ends every open transaction, and only then has the coordinators forget how. Each part may be done again.
 func (r *run) recover(ctx context.Context, pair *metadata.Pair) error {
-	for deadline := time.Now().Add(recoverLimit); ; pause(ctx, minRetryPause) {
+	for deadline := time.Now().Add(recoverLimit); ; flow.Pause(ctx, minRetryPause) {
 		isLast := time.Now().After(deadline)
 		err := r.recoverOnce(ctx, isLast)
 		if ctx.Err() != nil {

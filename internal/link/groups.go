@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/coordinator"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -139,7 +140,7 @@ func (r *run) sourceOffsets(ctx context.Context, described *sourceTopics) (all [
 	const groupsPerRequest = 500
 	var mu sync.Mutex
 	isActive = map[string]bool{}
-	inParallel(slices.Collect(maps.Values(described.addresses)), func(_ int, address string) {
+	flow.InParallel(parallelism, slices.Collect(maps.Values(described.addresses)), func(_ int, address string) {
 		listed, failure := askAt[*kmsg.ListGroupsResponse](ctx, r.source, address, &kmsg.ListGroupsRequest{Version: 4})
 		if failure != nil {
 			listed = &kmsg.ListGroupsResponse{}
@@ -231,7 +232,7 @@ func (r *run) commitCopies(ctx context.Context, byGroup map[string][]offsetCopy)
 		byLeader[leader] = append(byLeader[leader], groupCopies{id, copies})
 	}
 	errs := make([]error, len(byLeader))
-	inParallel(slices.Collect(maps.Keys(byLeader)), func(i int, leader int32) {
+	flow.InParallel(parallelism, slices.Collect(maps.Keys(byLeader)), func(i int, leader int32) {
 		for chunk := range slices.Chunk(byLeader[leader], 500) {
 			_, err := ask[nothing](ctx, r.Links, image, leader, copyOffsetsTask, chunk)
 			errs[i] = cmp.Or(errs[i], err)
@@ -242,7 +243,7 @@ func (r *run) commitCopies(ctx context.Context, byGroup map[string][]offsetCopy)
 
 func (w worker) copyOffsets(groups []groupCopies) (nothing, error) {
 	errs := make([]error, len(groups))
-	inParallel(groups, func(i int, g groupCopies) {
+	flow.InParallel(parallelism, groups, func(i int, g groupCopies) {
 		var copies []group.Copy
 		for _, c := range g.Copies {
 			if t := w.image.TopicByID(c.ID.TopicID); t != nil {

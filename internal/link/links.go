@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/klamm-io/klamm/internal/cluster"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/group"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -126,7 +127,7 @@ func (l *Links) supervise(image *metadata.Image) {
 		if l.runs[link.Name] == nil {
 			l.runs[link.Name] = l.startRun(link)
 		}
-		nudge(l.runs[link.Name].copier.wake)
+		flow.Nudge(l.runs[link.Name].copier.wake)
 	}
 	l.mu.Unlock()
 	if image.StandbyLink() == nil && l.isHeld.Load() {
@@ -172,36 +173,5 @@ func (l *Links) awaitFor(ctx context.Context, limit time.Duration, done func(*me
 	return l.member.AwaitImage(ctx, done) == nil
 }
 
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, delay time.Duration) bool {
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// inParallel calls work for each item, a bounded number at a time, and waits for all.
-func inParallel[T any](items []T, work func(i int, item T)) {
-	const workers = 16
-	var running sync.WaitGroup
-	var next atomic.Int64
-	for range min(workers, len(items)) {
-		running.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-				work(int(i), items[i])
-			}
-		})
-	}
-	running.Wait()
-}
+// parallelism is how many brokers, groups or partitions a link deals with at a time.
+const parallelism = 16

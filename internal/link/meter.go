@@ -1,12 +1,13 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -14,40 +15,19 @@ import (
 // charged as it is read, and the next fetch waits out the debt.
 type meter struct {
 	totalBytes atomic.Int64
-
-	mu             sync.Mutex
-	bytesPerSecond float64 // 0 for no limit
-	// paidAt is when the first chargedBytes will have been paid for.
-	paidAt       time.Time
-	chargedBytes int64
+	throttle   flow.Throttle
 }
 
+// setRate takes 0 for no limit.
 func (m *meter) setRate(bytesPerSecond float64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.bytesPerSecond = bytesPerSecond
+	const credit = 250 * time.Millisecond // makes up for the time that a fetch itself takes
+	m.throttle.SetRate(cmp.Or(bytesPerSecond, flow.NoLimit), credit, time.Now())
 }
 
 func (m *meter) pace(ctx context.Context) {
-	for debt := m.debt(time.Now()); debt > 0 && pause(ctx, debt); {
-		debt = m.debt(time.Now())
+	for rest := m.throttle.Charge(0, time.Now()); rest > 0 && flow.Pause(ctx, rest); {
+		rest = m.throttle.Charge(0, time.Now())
 	}
-}
-
-func (m *meter) debt(now time.Time) time.Duration {
-	const credit = 250 * time.Millisecond // makes up for the time that a fetch itself takes
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.bytesPerSecond == 0 {
-		return 0
-	}
-	if earliest := now.Add(-credit); m.paidAt.Before(earliest) {
-		m.paidAt = earliest
-	}
-	total := m.totalBytes.Load()
-	m.paidAt = m.paidAt.Add(time.Duration(float64(total-m.chargedBytes) / m.bytesPerSecond * float64(time.Second)))
-	m.chargedBytes = total
-	return m.paidAt.Sub(now)
 }
 
 func (m *meter) count(dial wire.Dialer) wire.Dialer {
@@ -56,17 +36,18 @@ func (m *meter) count(dial wire.Dialer) wire.Dialer {
 		if err != nil {
 			return nil, err
 		}
-		return &countedConn{conn, &m.totalBytes}, nil
+		return &countedConn{conn, m}, nil
 	}
 }
 
 type countedConn struct {
 	net.Conn
-	total *atomic.Int64
+	meter *meter
 }
 
 func (c *countedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.total.Add(int64(n))
+	c.meter.totalBytes.Add(int64(n))
+	c.meter.throttle.Charge(n, time.Now())
 	return n, err
 }

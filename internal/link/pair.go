@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
@@ -24,7 +25,7 @@ func (r *run) playRole(ctx context.Context) error {
 	case metadata.Primary, metadata.Superseded:
 		err := errors.Join(r.expireSalvage(ctx, image), r.watchPeer(ctx))
 		if err == nil {
-			pause(ctx, watchInterval)
+			flow.Pause(ctx, watchInterval)
 		}
 		return err
 	case metadata.Standby:
@@ -93,13 +94,13 @@ func (r *run) askBeforeWriting() {
 	ctx, cancel := context.WithTimeout(r.ctx, startPatience)
 	defer cancel()
 	peer, err := r.greet(ctx)
-	for err != nil && !errors.Is(err, errUnlinked) && pause(ctx, watchInterval/10) { // the line may come up a moment after this broker
+	for err != nil && !errors.Is(err, errUnlinked) && flow.Pause(ctx, watchInterval/10) { // the line may come up a moment after this broker
 		peer, err = r.greet(ctx)
 	}
 	if err == nil {
 		for r.isSupersededBy(peer) && r.ctx.Err() == nil {
 			if r.stepDownFor(r.ctx, peer) != nil {
-				pause(r.ctx, maxRetryPause)
+				flow.Pause(r.ctx, maxRetryPause)
 			}
 		}
 	} else if r.ctx.Err() == nil {
@@ -122,7 +123,7 @@ func (r *run) standBy(ctx context.Context, image *metadata.Image) error {
 			return err
 		}
 	}
-	pause(ctx, minTendPause)
+	flow.Pause(ctx, minTendPause)
 	r.awaitFor(ctx, time.Minute, func(now *metadata.Image) bool { return now != image || r.peer.Load() != peer })
 	return nil
 }

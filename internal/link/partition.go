@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/fetcher"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/replica"
 )
@@ -130,7 +131,7 @@ func (p *partitionCopy) Receive(from fetcher.Position, answer *kmsg.FetchRespons
 	switch refusal := kerr.ErrorForCode(answer.ErrorCode); {
 	case errors.Is(refusal, kerr.OffsetOutOfRange):
 		p.outside = &from
-		nudge(p.copier.wake)
+		flow.Nudge(p.copier.wake)
 		return refusal
 	case refusal != nil:
 		p.copier.lose()
@@ -141,7 +142,7 @@ func (p *partitionCopy) Receive(from fetcher.Position, answer *kmsg.FetchRespons
 		err = withUnpacked(answer.RecordBatches, func(batches []byte) error { return p.store(from.Offset, batches) })
 		p.outside = nil
 		if p.observe(answer.HighWatermark); answer.LogStartOffset > p.sourceStart {
-			nudge(p.copier.wake)
+			flow.Nudge(p.copier.wake)
 		}
 		p.sourceStart = answer.LogStartOffset
 	}
@@ -157,7 +158,7 @@ func (p *partitionCopy) store(end int64, batches []byte) error {
 	err := p.partition.AppendCopy(end, batches)
 	if behind, ok := errors.AsType[*replica.EpochBehindError](err); ok {
 		p.neededEpoch.Store(behind.Epoch)
-		nudge(p.copier.wake)
+		flow.Nudge(p.copier.wake)
 	}
 	if errors.Is(err, kerr.InvalidRecord) || errors.Is(err, kerr.CorruptMessage) || errors.Is(err, kerr.UnsupportedForMessageFormat) {
 		return &halt{reason: fmt.Sprintf("the source's batches from offset %d cannot be stored (%v). Delete them at the source, or use klamm mirror-maker", end, err)}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -133,7 +134,7 @@ func (r *run) drain(ctx context.Context, command admin.LinkCommand) (mirrors []*
 	if active, err = r.copyGroups(ctx); err != nil {
 		return nil, nil, fmt.Errorf("the groups' offsets cannot be copied: %w", err)
 	}
-	pause(ctx, quietTime-time.Since(began))
+	flow.Pause(ctx, quietTime-time.Since(began))
 	later, err := r.sourceEnds(ctx, mirrors)
 	if err != nil {
 		return nil, nil, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
@@ -133,7 +134,7 @@ func (r *run) repeat(work string, isDue func(*metadata.Image) bool, round func(c
 			}
 			if err == nil {
 				wait, workedAt = minRetryPause, time.Now()
-			} else if pause(ctx, wait) {
+			} else if flow.Pause(ctx, wait) {
 				wait = min(2*wait, maxRetryPause)
 			}
 		}

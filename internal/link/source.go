@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
@@ -191,7 +191,7 @@ func (s *source) describe(ctx context.Context, clusterID string, names []string)
 	}
 	described := &sourceTopics{clusterID: *resp.ClusterID, addresses: map[int32]string{}, topics: map[string]*kmsg.MetadataResponseTopic{}}
 	for _, b := range resp.Brokers {
-		described.addresses[b.NodeID] = net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+		described.addresses[b.NodeID] = protocol.Address(b.Host, b.Port)
 	}
 	for i, t := range resp.Topics {
 		if t.Topic != nil {
@@ -284,7 +284,7 @@ func (s *source) boundsOf(ctx context.Context, locate locator, originals []origi
 		}
 	}
 	var mu sync.Mutex
-	inParallel(slices.Collect(maps.Keys(byLeader)), func(_ int, address string) {
+	flow.InParallel(parallelism, slices.Collect(maps.Keys(byLeader)), func(_ int, address string) {
 		const earliest, latest = -2, -1
 		starts, startErr := s.listOffsets(ctx, locate, address, byLeader[address], earliest)
 		ends, endErr := s.listOffsets(ctx, locate, address, byLeader[address], latest)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -153,7 +154,7 @@ func (r *run) watchYield(ctx context.Context, pair *metadata.Pair) error {
 	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	failure := fmt.Sprintf("the standby did not take over within %v", limit.Round(time.Second))
-	for pause(waiting, interval) {
+	for flow.Pause(waiting, interval) {
 		if peer, err := r.greet(waiting); err != nil {
 			continue
 		} else if r.isSupersededBy(peer) {
@@ -185,7 +186,7 @@ func (r *run) takeOver(ctx context.Context, pair *metadata.Pair) error {
 		if cause == nil || trying.Err() == nil {
 			cause = err
 		}
-		if isFinal(err) || !pause(trying, minRetryPause) {
+		if isFinal(err) || !flow.Pause(trying, minRetryPause) {
 			return r.step(ctx, pair, controller.PairStep{To: metadata.Standby, Failure: cause.Error()})
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
@@ -193,7 +194,7 @@ func ask[R any](ctx context.Context, l *Links, image *metadata.Image, id int32, 
 func askAll[R any](ctx context.Context, l *Links, image *metadata.Image, task string, body any) (results []R, err error) {
 	var mu sync.Mutex
 	brokers := slices.DeleteFunc(slices.Collect(image.Brokers()), func(b *metadata.Broker) bool { return b.Fenced })
-	inParallel(brokers, func(_ int, b *metadata.Broker) {
+	flow.InParallel(parallelism, brokers, func(_ int, b *metadata.Broker) {
 		result, failure := ask[R](ctx, l, image, b.ID, task, body)
 		mu.Lock()
 		defer mu.Unlock()
@@ -270,7 +271,7 @@ func (l *Links) awaitStandings(ctx context.Context, limit time.Duration, topics 
 		began := time.Now()
 		all := l.standingsOf(ctx, l.image(), topics)
 		err := all.check(topics, object)
-		if err == nil || time.Now().After(deadline) || !pause(ctx, max(pollInterval, min(time.Since(began), maxRetryPause))) {
+		if err == nil || time.Now().After(deadline) || !flow.Pause(ctx, max(pollInterval, min(time.Since(began), maxRetryPause))) {
 			return all, err
 		}
 	}
@@ -286,7 +287,7 @@ func (l *Links) syncCopies(ctx context.Context) error {
 func (w worker) sync(nothing) (nothing, error) {
 	held := slices.Collect(w.Replicas.All())
 	errs := make([]error, len(held))
-	inParallel(held, func(i int, p *replica.Partition) {
+	flow.InParallel(parallelism, held, func(i int, p *replica.Partition) {
 		// A follower whose disk has failed is out of service, so nothing counts on it.
 		if err := p.Log().Sync(); err != nil && (p.IsLeader() || vfs.IsShortage(err)) {
 			errs[i] = err

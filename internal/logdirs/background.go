@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
@@ -44,20 +45,13 @@ func (d *Dir) periodEnd(now time.Time) time.Time {
 func (d *Dir) wakeBy(due time.Time) {
 	if d.nextDue.IsZero() || due.Before(d.nextDue) {
 		d.nextDue = due
-		wake(d.wakeSync)
+		flow.Nudge(d.wakeSync)
 	}
 }
 
 func (d *Dir) noteRemoval(r removal) {
 	d.removed = append(d.removed, r)
 	d.wakeBy(time.Now().Add(removalDelay))
-}
-
-func wake(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
 }
 
 func (d *Dir) syncLoop() {
@@ -201,7 +195,7 @@ func (d *Dir) record(work []prepared) error {
 	}
 	// Even if the disk is too full for the journal: this is what makes room.
 	if d.trash = append(d.trash, trash...); len(d.trash) > 0 {
-		wake(d.wakeTrash)
+		flow.Nudge(d.wakeTrash)
 	}
 	return err
 }

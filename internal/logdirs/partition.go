@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -50,7 +51,7 @@ func (p *partition) Failed(err error) { _ = p.dir.fail(err) }
 func (p *partition) Admit() error { return p.dir.reserve.admit(p.name.Topic) }
 
 // Damaged implements commitlog.Owner.
-func (p *partition) Damaged() { wake(p.dir.set.damaged) }
+func (p *partition) Damaged() { flow.Nudge(p.dir.set.damaged) }
 
 // add needs d.mu.
 func (d *Dir) add(id protocol.PartitionID, name protocol.TopicPartition) *partition {

@@ -4,9 +4,7 @@ package metadata
 
 import (
 	"iter"
-	"net"
 	"slices"
-	"strconv"
 
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -37,7 +35,7 @@ type Endpoint struct {
 }
 
 // Address returns "host:port".
-func (e Endpoint) Address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
+func (e Endpoint) Address() string { return protocol.Address(e.Host, e.Port) }
 
 // Broker is the registration of one run of a broker. A founding voter that is also a broker is listed from the
 // start, fenced, with epoch 0 and no endpoint, so that the first topics count on it.

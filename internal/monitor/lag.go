@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -53,12 +54,7 @@ func newLag(options Options, maxSeries int) *lag {
 
 func (l *lag) run(ctx context.Context) {
 	defer l.leaders.close()
-	for rest := minLagRest; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(rest):
-		}
+	for rest := minLagRest; flow.Pause(ctx, rest); {
 		began := time.Now()
 		if rest = minLagRest; l.round(ctx) { // else the time may have gone in waiting for a broker
 			rest = min(max(lagRestFactor*time.Since(began), minLagRest), maxLagRest)

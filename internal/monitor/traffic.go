@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/replica"
 )
 
@@ -90,12 +91,10 @@ func newTraffic(replicas *replica.Set, maxSeries int) *traffic {
 func (t *traffic) run(ctx context.Context) {
 	for {
 		next := time.Now().Add(trafficInterval / 4).Truncate(trafficInterval).Add(trafficInterval)
-		select {
-		case <-ctx.Done():
+		if !flow.Pause(ctx, time.Until(next)) {
 			return
-		case <-time.After(time.Until(next)):
-			t.sample(next)
 		}
+		t.sample(next)
 	}
 }
 

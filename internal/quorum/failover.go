@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -106,9 +107,7 @@ func Refuses(ctx context.Context, dial wire.Dialer, address string) bool {
 		} else if isRefusal(err) {
 			return true
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
+		if !flow.Pause(ctx, delay) {
 			return false
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -256,8 +257,5 @@ func (q *Quorum) answerHello(ctx context.Context, question hello) *status {
 }
 
 func (q *Quorum) greet() {
-	select {
-	case q.greeted <- struct{}{}:
-	default:
-	}
+	flow.Nudge(q.greeted)
 }

@@ -5,6 +5,8 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // writer is the goroutine that owns the store. It does Raft's writes in order, syncs once for all that were
@@ -29,10 +31,7 @@ func (w *writer) enqueue(item write) {
 	w.mu.Lock()
 	w.queue = append(w.queue, item)
 	w.mu.Unlock()
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	flow.Nudge(w.wake)
 }
 
 func (w *writer) run() {

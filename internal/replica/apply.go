@@ -25,8 +25,8 @@ func (s *Set) Apply(delta *metadata.Delta) {
 	if delta.ConfigChanged {
 		settings := newBrokerSettings(s.options.Node.Resolve(image.ClusterConfig(), image.BrokerConfig(s.self)))
 		s.settings.Store(settings)
-		s.leaderThrottle.setRate(settings.leaderThrottleBytes, now)
-		s.followerThrottle.setRate(settings.followerThrottleBytes, now)
+		s.leaderThrottle.SetRate(float64(settings.leaderThrottleBytes), time.Second, now)
+		s.followerThrottle.SetRate(float64(settings.followerThrottleBytes), time.Second, now)
 	}
 	if delta.Before.Broker(s.self) == nil {
 		s.removeStrays(image)

@@ -152,7 +152,7 @@ func (f *fetch) finish(now time.Time) *pooledReply {
 			e.partition.topic.traffic.sent(&f.reader, size)
 		}
 		if e.isThrottled {
-			f.set.leaderThrottle.charge(answer.Size(), now)
+			f.set.leaderThrottle.Charge(answer.Size(), now)
 		}
 		if isNews || answer.HighWatermark != e.sentHighWatermark || answer.StartOffset != e.sentStartOffset {
 			e.sentHighWatermark, e.sentStartOffset = answer.HighWatermark, answer.StartOffset

@@ -2,8 +2,6 @@ package replica
 
 import (
 	"errors"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -92,7 +90,7 @@ func (f *following) route(image *metadata.Image, leader int32) (address string, 
 		return "", -1
 	}
 	endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
-	return net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port))), self.Epoch
+	return endpoint.Address(), self.Epoch
 }
 
 func (f *following) startLoop(address string, brokerEpoch int64) *fetcher.Loop {
@@ -137,7 +135,7 @@ func (f *follower) Position() (fetcher.Position, error) {
 		LeaderEpoch: f.leaderEpoch, Offset: p.log.EndOffset(), LastEpoch: p.log.LastEpoch(), StartOffset: p.log.StartOffset(),
 	}
 	err := p.checkEpoch(f.leaderEpoch)
-	if p.isFollowerThrottled() && p.set.followerThrottle.charge(0, time.Now()) > 0 {
+	if p.isFollowerThrottled() && p.set.followerThrottle.Charge(0, time.Now()) > 0 {
 		err = errThrottled
 	}
 	p.unlock()
@@ -168,7 +166,7 @@ func (f *follower) Receive(from fetcher.Position, answer *kmsg.FetchResponseTopi
 	}
 	p.topic.traffic.ReplicationBytesIn.Add(int64(len(answer.RecordBatches)))
 	if p.isFollowerThrottled() {
-		p.set.followerThrottle.charge(len(answer.RecordBatches), now)
+		p.set.followerThrottle.Charge(len(answer.RecordBatches), now)
 	}
 	return f.report(p.copy(answer, now))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -41,7 +42,7 @@ func (q *proposalQueue) add(p *Partition, proposed isr.Proposal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.unsent[p.id] = proposal{Proposal: proposed, partition: p}
-	signal(q.nonzero)
+	flow.Nudge(q.nonzero)
 }
 
 func (q *proposalQueue) take() map[protocol.PartitionID]proposal {
@@ -50,13 +51,6 @@ func (q *proposalQueue) take() map[protocol.PartitionID]proposal {
 	taken := q.unsent
 	q.unsent = map[protocol.PartitionID]proposal{}
 	return taken
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Connect starts sending the leaders' ISR changes to the controller.

@@ -93,7 +93,7 @@ func (f *fetch) readPartition(e *entry, now time.Time) error {
 		return nil
 	}
 	if e.isThrottled {
-		if rest := f.set.leaderThrottle.charge(0, now); rest > 0 {
+		if rest := f.set.leaderThrottle.Charge(0, now); rest > 0 {
 			f.throttleRest = rest
 			return nil
 		}

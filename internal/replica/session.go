@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -93,7 +94,7 @@ func (s *session) enqueue(e *entry) {
 	if !e.isQueued {
 		e.isQueued = true
 		s.queue = append(s.queue, e)
-		signal(s.news)
+		flow.Nudge(s.news)
 	}
 }
 
@@ -118,7 +119,7 @@ func (s *session) dequeue() {
 
 func (s *session) interrupt() {
 	s.interrupted.Store(true)
-	signal(s.news)
+	flow.Nudge(s.news)
 }
 
 // update takes in the partitions that a request names and forgets.

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/config"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -57,7 +58,7 @@ type Set struct {
 	traffics  newTraffics
 	proposals proposalQueue
 	// The throttles bound what is copied to replicas outside the ISR, as sent and as received.
-	leaderThrottle, followerThrottle throttle
+	leaderThrottle, followerThrottle flow.Throttle
 
 	ctx     context.Context
 	cancel  context.CancelFunc

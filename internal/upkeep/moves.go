@@ -13,6 +13,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -41,7 +42,7 @@ func (u *Upkeep) Move(id protocol.PartitionID, target *logdirs.Dir) {
 	defer u.mu.Unlock()
 	if known := u.moves[id]; known == nil || known.Target != target {
 		u.moves[id] = &Move{ID: id, Target: target}
-		u.wakeMover.send()
+		flow.Nudge(u.wakeMover)
 	}
 }
 
@@ -106,7 +107,7 @@ func (u *Upkeep) move(p *replica.Partition, m *Move) error {
 func (u *Upkeep) copyMost(p *replica.Partition, m *Move, files *logdirs.Move) error {
 	throttle := u.pace(func() float64 {
 		if !u.isWanted(m) {
-			return math.MaxInt64
+			return flow.NoLimit
 		}
 		return float64(u.Replicas.Settings().Int64("replica.alter.log.dirs.io.max.bytes.per.second"))
 	})

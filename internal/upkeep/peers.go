@@ -3,8 +3,6 @@ package upkeep
 import (
 	"context"
 	"fmt"
-	"net"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -71,7 +69,7 @@ func (ps *peers) request(id int32, req kmsg.Request) (resp kmsg.Response, err er
 	}
 	if ps.clients[id] == nil {
 		endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
-		ps.clients[id] = wire.NewClient(ps.Dial, net.JoinHostPort(endpoint.Host, strconv.Itoa(int(endpoint.Port))), "klamm-upkeep")
+		ps.clients[id] = wire.NewClient(ps.Dial, endpoint.Address(), "klamm-upkeep")
 	}
 	if ps.failures[id] == nil {
 		ctx, cancel := context.WithTimeout(ps.ctx, peerTimeout)

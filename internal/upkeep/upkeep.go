@@ -15,6 +15,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -48,7 +49,7 @@ type Upkeep struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	wakeRetention, wakeCleaner, wakeMender, wakeMover signal
+	wakeRetention, wakeCleaner, wakeMender, wakeMover chan struct{}
 
 	mu    sync.Mutex
 	moves map[protocol.PartitionID]*Move
@@ -63,20 +64,11 @@ type task struct {
 	partition protocol.PartitionID
 }
 
-type signal chan struct{}
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // New returns an Upkeep that does nothing until Start.
 func New(options Options) *Upkeep {
 	u := &Upkeep{
 		Options: options, moves: map[protocol.PartitionID]*Move{}, complaints: map[task]string{},
-		wakeRetention: make(signal, 1), wakeCleaner: make(signal, 1), wakeMender: make(signal, 1), wakeMover: make(signal, 1),
+		wakeRetention: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1), wakeMender: make(chan struct{}, 1), wakeMover: make(chan struct{}, 1),
 	}
 	u.ctx, u.cancel = context.WithCancel(context.Background())
 	u.metrics = newMetrics(u)
@@ -96,11 +88,11 @@ func (u *Upkeep) Apply(delta *metadata.Delta) {
 	if delta.Before.Broker(u.NodeID) == nil {
 		u.resumeMoves()
 	} else if delta.ConfigChanged || slices.ContainsFunc(delta.Topics, func(t metadata.TopicChange) bool { return t.Before != nil && t.ConfigChanged }) {
-		u.wakeRetention.send()
-		u.wakeCleaner.send()
+		flow.Nudge(u.wakeRetention)
+		flow.Nudge(u.wakeCleaner)
 	}
 	if len(u.Replicas.Offline()) > 0 {
-		u.wakeMender.send()
+		flow.Nudge(u.wakeMender)
 	}
 }
 
@@ -141,20 +133,20 @@ func (u *Upkeep) report(work string, p *replica.Partition, err error) (succeeded
 
 // pace returns a Pace that holds work to a rate, which may change meanwhile, and ends it with the Upkeep.
 func (u *Upkeep) pace(bytesPerSecond func() float64) commitlog.Pace {
-	const (
-		stepBytes = 64 << 10
-		// slack is the most that work makes up for time in which it was slower than the rate.
-		slack = 100 * time.Millisecond
-	)
-	var owedBytes float64
-	settledAt := time.Now()
+	const stepBytes, credit = 64 << 10, 100 * time.Millisecond
+	var throttle flow.Throttle
+	var unchargedBytes int
+	charge := func(bytes int) time.Duration {
+		now := time.Now()
+		throttle.SetRate(bytesPerSecond(), credit, now)
+		return throttle.Charge(bytes, now)
+	}
 	return func(bytes int) error {
-		for owedBytes += float64(bytes); owedBytes >= stepBytes && u.ctx.Err() == nil; {
-			rate, now := max(bytesPerSecond(), 1), time.Now()
-			owedBytes, settledAt = max(owedBytes-rate*min(now.Sub(settledAt), 2*slack).Seconds(), 0), now
-			if owedBytes >= stepBytes {
-				u.rest(time.Duration(min(owedBytes/rate, slack.Seconds())*float64(time.Second)), nil)
+		if unchargedBytes += bytes; unchargedBytes >= stepBytes {
+			for rest := charge(unchargedBytes); rest > 0 && flow.Pause(u.ctx, rest); {
+				rest = charge(0)
 			}
+			unchargedBytes = 0
 		}
 		return u.ctx.Err()
 	}
