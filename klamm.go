@@ -34,7 +34,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := settings.Resolve(nil, nil)
+	values := settings.Static()
 	switch choosesLogging := values.IsSet("logging.format") || values.IsSet("logging.level"); {
 	case cfg.Logger == nil && choosesLogging:
 		cfg.Logger = node.NewLogger(settings, os.Stderr)

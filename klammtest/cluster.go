@@ -26,7 +26,7 @@ type Cluster struct {
 
 // Option changes the settings of a new cluster.
 type Option struct {
-	id       int // 0 for every node
+	id       *int // nil for every node
 	settings map[string]string
 }
 
@@ -35,13 +35,18 @@ func WithSettings(settings map[string]string) Option { return Option{settings: s
 
 // WithNodeSettings gives one node these broker settings, such as its broker.rack.
 func WithNodeSettings(id int, settings map[string]string) Option {
-	return Option{id: id, settings: settings}
+	return Option{id: &id, settings: settings}
 }
 
 // NewCluster starts n nodes and waits until all serve. The cluster and its data go when the test ends. What the
 // nodes log appears in the test's output.
 func NewCluster(t testing.TB, n int, options ...Option) *Cluster {
 	t.Helper()
+	for _, option := range options {
+		if option.id != nil {
+			checkID(t, *option.id, n)
+		}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	local, err := node.StartLocal(ctx, node.LocalOptions{
@@ -49,7 +54,7 @@ func NewCluster(t testing.TB, n int, options ...Option) *Cluster {
 		Settings: func(id int) map[string]string {
 			settings := map[string]string{}
 			for _, option := range options {
-				if option.id == 0 || option.id == id {
+				if option.id == nil || *option.id == id {
 					maps.Copy(settings, option.settings)
 				}
 			}
@@ -108,8 +113,13 @@ func (c *Cluster) Start(ids ...int) {
 
 func (c *Cluster) known(id int) int {
 	c.t.Helper()
-	if n := len(c.local.IDs()); id < 1 || id > n {
-		c.t.Fatalf("klammtest: there is no node %d: the ids run from 1 to %d", id, n)
-	}
+	checkID(c.t, id, len(c.local.IDs()))
 	return id
+}
+
+func checkID(t testing.TB, id, nodes int) {
+	t.Helper()
+	if id < 1 || id > nodes {
+		t.Fatalf("klammtest: there is no node %d: the ids run from 1 to %d", id, nodes)
+	}
 }

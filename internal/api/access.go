@@ -2,13 +2,13 @@ package api
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/auth"
-	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -57,8 +57,8 @@ var (
 	nodesOnly = access{cluster: opClusterAction, hangsUp: true}
 )
 
-// onCluster refuses the whole request to a caller who may not do that to the cluster. Kafka's requests need a case
-// in failed for it; a private one gets cluster.Refusal.
+// onCluster refuses the whole request to a caller who may not do that to the cluster. The request needs a case
+// in failed.
 func onCluster(operation kmsg.ACLOperation) access { return access{cluster: operation} }
 
 // may reports whether the caller may do something, and logs it if not.
@@ -126,9 +126,6 @@ func (c *conn) serveAuthorized(call *wire.Call) error {
 	if err != nil {
 		return err
 	}
-	if private, ok := req.(*wire.Private); ok {
-		return call.Reply(cluster.Refusal(private, refusal))
-	}
 	return c.reply(call, failed(req, refusal))
 }
 
@@ -152,3 +149,13 @@ func (s *Service) Gate(caller auth.Caller, req kmsg.Request, answer func() kmsg.
 	}
 	return c.guarded(req, answer)
 }
+
+// The operations that a caller may perform, as bit sets. With no authorizer they are all that apply.
+const (
+	operationsNotAsked = math.MinInt32
+
+	sharedOperations  = 1<<opDescribe | 1<<opDescribeConfigs | 1<<opAlterConfigs
+	groupOperations   = sharedOperations | 1<<opRead | 1<<opDelete
+	topicOperations   = groupOperations | 1<<opWrite | 1<<opCreate | 1<<opAlter
+	clusterOperations = sharedOperations | 1<<opCreate | 1<<opAlter | 1<<opClusterAction | 1<<opIdempotentWrite
+)

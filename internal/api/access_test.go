@@ -15,6 +15,7 @@ import (
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -188,6 +189,10 @@ func TestAFollowersFetchNeedsClusterAction(t *testing.T) {
 	rig.ExpectCode(t, s.as("ann").Fetch(rig.FetchRequest("t", 0)).ErrorCode, nil)
 	rig.ExpectCode(t, s.as("ann").Fetch(follower).ErrorCode, kerr.TopicAuthorizationFailed)
 	rig.ExpectCode(t, s.as("bo").Fetch(rig.FetchRequest("t", 0)).ErrorCode, kerr.TopicAuthorizationFailed)
+	repair := rig.FetchRequest("t", 0)
+	repair.ReplicaID = replica.RepairingReplica
+	rig.ExpectCode(t, s.as("ann").Fetch(repair).ErrorCode, kerr.TopicAuthorizationFailed)
+	rig.ExpectCode(t, s.as("bo").Fetch(repair).ErrorCode, nil)
 	if code := s.as("bo").Fetch(follower).ErrorCode; code != 0 && rig.IsDenial(code) {
 		t.Errorf("a node was refused with %v", kerr.ErrorForCode(code))
 	}

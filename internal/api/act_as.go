@@ -33,7 +33,7 @@ func (c *conn) actAs(req *wire.Private) *wire.Private {
 // ActAs has the broker at the other end of a node's new connection take all that follows as the caller's. It closes
 // the connection if it fails.
 func ActAs(ctx context.Context, socket net.Conn, caller auth.Caller) error {
-	client := wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, socket.RemoteAddr().String(), "klamm")
+	client := wire.ClientOn(socket, socket.RemoteAddr().String(), "klamm")
 	resp, err := client.Request(ctx, quorum.Reply(&wire.Private{APIKey: actAsKey}, caller))
 	if err == nil {
 		err = cluster.ReadRefusal(resp.(*wire.Private))

@@ -126,3 +126,10 @@ func isValidationOnly(req kmsg.Request) bool {
 	}
 	return false
 }
+
+func describeQuotaPart(part kmsg.AlterClientQuotasResponseEntryEntity) string {
+	if part.Name == nil {
+		return "the default " + part.Type
+	}
+	return part.Type + " " + *part.Name
+}

@@ -156,3 +156,7 @@ func (c *conn) listConfigResources(req *kmsg.ListConfigResourcesRequest) *kmsg.L
 	}
 	return resp
 }
+
+func (c *conn) describeQuotas(req *kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
+	return controller.DescribeClientQuotas(c.image(), req)
+}

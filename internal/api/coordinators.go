@@ -2,6 +2,8 @@ package api
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -63,4 +65,29 @@ func (c *conn) coordinatorTopic(kind int8) (*metadata.Image, *metadata.Topic, er
 		return view, view.Topic(name), nil
 	}
 	return nil, nil, kerr.CoordinatorNotAvailable
+}
+
+// listAll gathers a list from every machine on this broker. It fails rather than leave out one that is being loaded again.
+func listAll[M coordinator.Machine, Item any](ctx context.Context, runtime *coordinator.Runtime[M], list func(M) []Item) (all []Item, err error) {
+	for _, index := range runtime.Indexes() {
+		items, err := coordinator.Call(ctx, runtime, index, func(m M, _ *coordinator.Step) []Item { return list(m) })
+		switch {
+		case err == nil:
+			all = append(all, items...)
+		case !errors.Is(err, kerr.NotCoordinator):
+			return nil, err
+		case slices.Contains(runtime.Indexes(), index): // else another broker lists them now
+			return nil, kerr.CoordinatorLoadInProgress
+		}
+	}
+	return all, nil
+}
+
+// coordinatorErrorCode is protocol.Code, but for a request whose context has ended, as when the broker stops.
+// Its client should look for the coordinator again.
+func coordinatorErrorCode(err error) int16 {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return kerr.CoordinatorNotAvailable.Code
+	}
+	return protocol.Code(err)
 }

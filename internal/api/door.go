@@ -49,7 +49,7 @@ type crowdRule struct {
 // so that a setting meant for clients cannot cost the quorum.
 func (s *Service) Door(descriptors int) wire.Door {
 	return &door{
-		Service: s, descriptors: descriptors, maxIdle: s.Node.Resolve(nil, nil).Duration("connections.max.idle.ms"),
+		Service: s, descriptors: descriptors, maxIdle: s.Node.Static().Duration("connections.max.idle.ms"),
 		byListener: map[string]int{}, byAddress: map[netip.Addr]int{},
 	}
 }

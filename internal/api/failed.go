@@ -5,8 +5,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // failed returns the reply that reports err for the whole of a request that is forwarded, or that needs a right on
@@ -14,6 +16,8 @@ import (
 func failed(req kmsg.Request, err error) kmsg.Response {
 	code, message := protocol.Code(err), protocol.Message(err)
 	switch req := req.(type) {
+	case *wire.Private:
+		return cluster.Refusal(req, err)
 	case *kmsg.CreateTopicsRequest:
 		return &kmsg.CreateTopicsResponse{Topics: each(req.Topics, func(t kmsg.CreateTopicsRequestTopic) kmsg.CreateTopicsResponseTopic {
 			return kmsg.CreateTopicsResponseTopic{

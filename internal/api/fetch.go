@@ -52,15 +52,12 @@ func replicaID(req *kmsg.FetchRequest) *int32 {
 	return &req.ReplicaID
 }
 
-// judgeFetch returns what a fetch may read. Whoever claims to be a follower without the right is a consumer who may
-// read nothing.
+// judgeFetch returns what a fetch may read. Whoever claims to be a follower, or to be repairing, without the right is a
+// consumer who may read nothing.
 func (c *conn) judgeFetch(req *kmsg.FetchRequest) replica.Rights {
 	id := replicaID(req)
 	switch {
-	case *id == replica.RepairingReplica && !c.may(opClusterAction, theCluster, auth.ClusterName):
-		*id = consumerReplicaID
-		return c
-	case *id < 0:
+	case *id < 0 && *id != replica.RepairingReplica:
 		return c
 	case c.may(opClusterAction, theCluster, auth.ClusterName):
 		return nil

@@ -3,14 +3,12 @@ package api
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/config"
@@ -159,13 +157,4 @@ func callGroup[T any](ctx context.Context, g *Groups, groupID string, event func
 		return answer, err
 	}
 	return answer, eventErr
-}
-
-// groupErrorCode is protocol.Code, but for a request whose context has ended, as when the broker stops.
-// Its client should look for the coordinator again.
-func groupErrorCode(err error) int16 {
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return kerr.CoordinatorNotAvailable.Code
-	}
-	return protocol.Code(err)
 }

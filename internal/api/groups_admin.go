@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -14,10 +13,6 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// allGroupOperations is what a client may do to a group when there is no authorizer.
-const allGroupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
-	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-
 // ListGroups returns the groups that this broker coordinates.
 func (g *Groups) ListGroups(ctx context.Context, _ Caller, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
 	passes := func(filter []string, word string) bool {
@@ -26,25 +21,13 @@ func (g *Groups) ListGroups(ctx context.Context, _ Caller, req *kmsg.ListGroupsR
 		})
 	}
 	resp := req.ResponseKind().(*kmsg.ListGroupsResponse)
-	for _, index := range g.runtime.Indexes() {
-		summaries, err := coordinator.Call(ctx, g.runtime, index, func(m *group.Machine, _ *coordinator.Step) []group.Summary {
-			return m.List()
-		})
-		if errors.Is(err, kerr.NotCoordinator) && !slices.Contains(g.runtime.Indexes(), index) {
-			continue // another broker lists them now
-		} else if errors.Is(err, kerr.NotCoordinator) {
-			err = kerr.CoordinatorLoadInProgress
-		}
-		if err != nil {
-			resp.ErrorCode, resp.Groups = groupErrorCode(err), nil
-			return resp
-		}
-		for _, s := range summaries {
-			if passes(req.StatesFilter, string(s.State)) && passes(req.TypesFilter, s.Type) {
-				resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
-					Group: s.ID, ProtocolType: s.ProtocolType, GroupState: string(s.State), GroupType: s.Type,
-				})
-			}
+	summaries, err := listAll(ctx, g.runtime, (*group.Machine).List)
+	resp.ErrorCode = coordinatorErrorCode(err)
+	for _, s := range summaries {
+		if passes(req.StatesFilter, string(s.State)) && passes(req.TypesFilter, s.Type) {
+			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
+				Group: s.ID, ProtocolType: s.ProtocolType, GroupState: string(s.State), GroupType: s.Type,
+			})
 		}
 	}
 	return resp
@@ -58,7 +41,7 @@ func (g *Groups) DescribeGroups(ctx context.Context, _ Caller, req *kmsg.Describ
 			return m.Describe(id), nil
 		})
 		answer := kmsg.NewDescribeGroupsResponseGroup()
-		answer.Group, answer.ErrorCode = id, groupErrorCode(err)
+		answer.Group, answer.ErrorCode = id, coordinatorErrorCode(err)
 		switch {
 		case err != nil:
 		case d == nil:
@@ -77,7 +60,7 @@ func (g *Groups) DescribeGroups(ctx context.Context, _ Caller, req *kmsg.Describ
 			}
 		}
 		if err == nil && req.IncludeAuthorizedOperations {
-			answer.AuthorizedOperations = allGroupOperations
+			answer.AuthorizedOperations = groupOperations
 		}
 		resp.Groups = append(resp.Groups, answer)
 	}
@@ -96,7 +79,7 @@ func (g *Groups) DeleteGroups(ctx context.Context, _ Caller, req *kmsg.DeleteGro
 		_, err := callGroup(ctx, g, id, func(m *group.Machine, s *coordinator.Step) (struct{}, error) {
 			return struct{}{}, m.Delete(s, id)
 		})
-		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: groupErrorCode(err)})
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: coordinatorErrorCode(err)})
 	}
 	return resp
 }

@@ -38,7 +38,7 @@ func (g *Groups) ConsumerGroupHeartbeat(ctx context.Context, caller Caller, req 
 		return m.ConsumerHeartbeat(s, beat)
 	})
 	if err != nil {
-		resp.ErrorCode, resp.ErrorMessage = groupErrorCode(err), protocol.Message(err)
+		resp.ErrorCode, resp.ErrorMessage = coordinatorErrorCode(err), protocol.Message(err)
 		return resp
 	}
 	resp.MemberID, resp.MemberEpoch, resp.HeartbeatIntervalMillis = &result.MemberID, result.Epoch, int32(result.Interval.Milliseconds())
@@ -62,14 +62,14 @@ func (g *Groups) ConsumerGroupDescribe(ctx context.Context, _ Caller, req *kmsg.
 			err = kerr.InvalidGroupID
 		}
 		answer := kmsg.NewConsumerGroupDescribeResponseGroup()
-		answer.Group, answer.ErrorCode, answer.ErrorMessage = id, groupErrorCode(err), protocol.Message(err)
+		answer.Group, answer.ErrorCode, answer.ErrorMessage = id, coordinatorErrorCode(err), protocol.Message(err)
 		if err == nil {
 			answer.State, answer.Epoch, answer.AssignmentEpoch, answer.AssignorName = string(d.State), d.Epoch, d.TargetEpoch, d.Assignor
 			for _, m := range d.Members {
 				answer.Members = append(answer.Members, describeConsumer(m))
 			}
 			if req.IncludeAuthorizedOperations {
-				answer.AuthorizedOperations = allGroupOperations
+				answer.AuthorizedOperations = groupOperations
 			}
 		}
 		resp.Groups = append(resp.Groups, answer)

@@ -51,7 +51,7 @@ func newGroupsFixture(t testing.TB) *groupsFixture {
 	}
 	f := &groupsFixture{t: t, partition: loneOffsetsPartition{log}}
 	f.metadata.Store(metadata.Empty())
-	f.Groups = NewGroups(GroupsOptions{Image: f.metadata.Load, Settings: func() *config.Values { return node.Resolve(nil, nil) }})
+	f.Groups = NewGroups(GroupsOptions{Image: f.metadata.Load, Settings: func() *config.Values { return node.Static() }})
 	t.Cleanup(f.Close)
 	f.createTopic(protocol.OffsetsTopic, protocol.UUID{50}, 1)
 	f.createTopic("t", groupsTopicID, 2)

@@ -19,7 +19,7 @@ func (g *Groups) JoinGroup(ctx context.Context, caller Caller, req *kmsg.JoinGro
 		result = group.JoinFailure(req.MemberID, err)
 	}
 	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
-	resp.ErrorCode, resp.Generation = groupErrorCode(result.Err), result.Generation
+	resp.ErrorCode, resp.Generation = coordinatorErrorCode(result.Err), result.Generation
 	resp.MemberID, resp.LeaderID, resp.SkipAssignment = result.MemberID, result.Leader, result.SkipAssignment
 	if result.Err == nil {
 		resp.ProtocolType, resp.Protocol = &result.ProtocolType, &result.Protocol
@@ -66,7 +66,7 @@ func (g *Groups) SyncGroup(ctx context.Context, _ Caller, req *kmsg.SyncGroupReq
 		err = result.Err
 	}
 	resp := req.ResponseKind().(*kmsg.SyncGroupResponse)
-	resp.ErrorCode = groupErrorCode(err)
+	resp.ErrorCode = coordinatorErrorCode(err)
 	if err == nil {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &result.ProtocolType, &result.Protocol, result.Assignment
 	}
@@ -109,7 +109,7 @@ func (g *Groups) Heartbeat(ctx context.Context, _ Caller, req *kmsg.HeartbeatReq
 	})
 	// Clients take that error as fatal here, and no session can end before the load does.
 	if !errors.Is(err, kerr.CoordinatorLoadInProgress) {
-		resp.ErrorCode = groupErrorCode(err)
+		resp.ErrorCode = coordinatorErrorCode(err)
 	}
 	return resp
 }
@@ -134,13 +134,13 @@ func (g *Groups) LeaveGroup(ctx context.Context, _ Caller, req *kmsg.LeaveGroupR
 	})
 	switch {
 	case err != nil:
-		resp.ErrorCode = groupErrorCode(err)
+		resp.ErrorCode = coordinatorErrorCode(err)
 	case req.Version < 3:
-		resp.ErrorCode = groupErrorCode(errs[0])
+		resp.ErrorCode = coordinatorErrorCode(errs[0])
 	default:
 		for i, who := range leavers {
 			resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{
-				MemberID: who.MemberID, InstanceID: who.InstanceID, ErrorCode: groupErrorCode(errs[i]),
+				MemberID: who.MemberID, InstanceID: who.InstanceID, ErrorCode: coordinatorErrorCode(errs[i]),
 			})
 		}
 	}

@@ -63,9 +63,9 @@ func (g *Groups) OffsetCommit(ctx context.Context, _ Caller, req *kmsg.OffsetCom
 	}
 	for i, code := range codes {
 		if err != nil {
-			*code = groupErrorCode(err)
+			*code = coordinatorErrorCode(err)
 		} else {
-			*code = groupErrorCode(errs[i])
+			*code = coordinatorErrorCode(errs[i])
 		}
 	}
 	return resp
@@ -95,7 +95,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 	if req.Version >= 8 {
 		for _, asked := range req.Groups {
 			topics, err := g.fetchOffsets(ctx, req, asked)
-			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, Topics: topics, ErrorCode: groupErrorCode(err)})
+			resp.Groups = append(resp.Groups, kmsg.OffsetFetchResponseGroup{Group: asked.Group, Topics: topics, ErrorCode: coordinatorErrorCode(err)})
 		}
 		return resp
 	}
@@ -108,7 +108,7 @@ func (g *Groups) OffsetFetch(ctx context.Context, _ Caller, req *kmsg.OffsetFetc
 		}
 	}
 	topics, err := g.fetchOffsets(ctx, req, kmsg.OffsetFetchRequestGroup{Group: req.Group, Topics: asked})
-	resp.ErrorCode = groupErrorCode(err)
+	resp.ErrorCode = coordinatorErrorCode(err)
 	if err != nil && req.Version < 2 { // these versions have no place for an error but the partitions
 		for _, t := range asked {
 			topics = append(topics, refuseOffsets(t, resp.ErrorCode))
@@ -220,11 +220,19 @@ func (g *Groups) OffsetDelete(ctx context.Context, _ Caller, req *kmsg.OffsetDel
 		return m.DeleteOffsets(s, req.Group, partitions)
 	})
 	if err != nil {
-		resp.ErrorCode, resp.Topics = groupErrorCode(err), nil
+		resp.ErrorCode, resp.Topics = coordinatorErrorCode(err), nil
 		return resp
 	}
 	for i, code := range codes {
-		*code = groupErrorCode(errs[i])
+		*code = coordinatorErrorCode(errs[i])
 	}
 	return resp
+}
+
+// CopyOffsets gives a group's coordinator the offsets that a link has found at its source.
+func (g *Groups) CopyOffsets(ctx context.Context, groupID string, copies []group.Copy) error {
+	_, err := callGroup(ctx, g, groupID, func(m *group.Machine, s *coordinator.Step) (struct{}, error) {
+		return struct{}{}, m.CopyOffsets(s, groupID, copies)
+	})
+	return err
 }

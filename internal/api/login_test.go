@@ -2,7 +2,6 @@ package api_test
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -105,7 +104,7 @@ func (s *secured) socket() (net.Conn, *wire.Client) {
 		s.t.Fatal(err)
 	}
 	s.t.Cleanup(func() { socket.Close() })
-	return socket, wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, "", "test")
+	return socket, wire.ClientOn(socket, "", "test")
 }
 
 func TestTheFirstHandshakeIsFollowedByBareTokens(t *testing.T) {
@@ -167,7 +166,7 @@ func TestASessionEndsUnlessItsClientLogsInAgain(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer dialed.Close()
-	renewing := wire.NewClient(func(context.Context, string) (net.Conn, error) { return dialed, nil }, "", "test")
+	renewing := wire.ClientOn(dialed, "", "test")
 	ask := func() {
 		if _, err := renewing.Request(t.Context(), &kmsg.MetadataRequest{}); err != nil {
 			t.Fatal(err)

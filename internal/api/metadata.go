@@ -2,10 +2,7 @@ package api
 
 import (
 	"cmp"
-	"context"
-	"math"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,20 +12,6 @@ import (
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
-)
-
-// implicitChangeTimeout is how long a request waits for a change that it did not ask for, such as a topic made on
-// first use. It is short because the client's other requests wait behind it, and the client asks again.
-const implicitChangeTimeout = 2 * time.Second
-
-// The operations that a caller may perform, as bit sets. With no authorizer they are all that apply.
-const (
-	operationsNotAsked = math.MinInt32
-
-	sharedOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
-	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
 
 func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
@@ -182,44 +165,18 @@ func (c *conn) reachableLeader(image *metadata.Image, p *metadata.Partition) int
 	return p.Leader
 }
 
-// autoCreate makes the named topics that do not exist, and returns the error codes of those that it cannot.
-func (c *conn) autoCreate(asked []kmsg.MetadataRequestTopic) map[string]int16 {
-	var missing []string
-	for _, topic := range asked {
-		if !namesByID(topic) && c.image().Topic(*topic.Topic) == nil && c.permits(opDescribe, aTopic, *topic.Topic) {
-			missing = append(missing, *topic.Topic)
+// pointToBrokers is a controller's answer to Metadata, for the tools that are given it as their ZooKeeper. It names
+// no topic, so a client asks a broker next.
+func (c *conn) pointToBrokers(*kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	resp, image := kmsg.NewPtrMetadataResponse(), c.image()
+	resp.ClusterID = new(image.PublicClusterID())
+	for b := range image.Brokers() {
+		if described, ok := replica.DescribeBroker(b, b.InterBrokerListener); ok {
+			resp.Brokers = append(resp.Brokers, described)
+			if resp.ControllerID < 0 {
+				resp.ControllerID = b.ID
+			}
 		}
 	}
-	if len(missing) == 0 {
-		return nil
-	}
-	refusals := map[string]int16{}
-	for _, name := range withhold(&missing, c.mayCreate) {
-		refusals[name] = errTopicDenied.Code
-	}
-	ctx, cancel := context.WithTimeout(c.Context(), implicitChangeTimeout)
-	defer cancel()
-	create := &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: int32(implicitChangeTimeout.Milliseconds())}
-	slices.Sort(missing)
-	for _, name := range slices.Compact(missing) {
-		if protocol.IsInternalTopic(name) {
-			_ = c.Member.EnsureInternalTopic(ctx, name) // on failure the topic is reported as unknown
-		} else if controller.CheckTopicName(name) == nil && !c.Links.Expects(ctx, name) {
-			create.Topics = append(create.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
-		}
-	}
-	if len(create.Topics) == 0 {
-		return refusals
-	}
-	c.fillTopicDefaults(create)
-	created := c.forwardWithin(ctx, create).(*kmsg.CreateTopicsResponse)
-	c.audit(create, created)
-	for _, topic := range created.Topics {
-		switch topic.ErrorCode {
-		case 0, kerr.TopicAlreadyExists.Code, kerr.RequestTimedOut.Code, kerr.ThrottlingQuotaExceeded.Code:
-		default:
-			refusals[topic.Topic] = topic.ErrorCode
-		}
-	}
-	return refusals
+	return resp
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/config"
-	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -151,15 +150,4 @@ func (c *conn) meterFetch(call *wire.Call, req *kmsg.FetchRequest) (send func(*w
 		reply.ThrottleMs = c.throttle()
 		return call.ReplyFetch(reply)
 	}
-}
-
-func (c *conn) describeQuotas(req *kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
-	return controller.DescribeClientQuotas(c.image(), req)
-}
-
-func describeQuotaPart(part kmsg.AlterClientQuotasResponseEntryEntity) string {
-	if part.Name == nil {
-		return "the default " + part.Type
-	}
-	return part.Type + " " + *part.Name
 }

@@ -69,7 +69,7 @@ type route struct {
 // NewService returns the service for the listeners of one role.
 func NewService(role Role, parts Parts, registry prometheus.Registerer) *Service {
 	s := &Service{Parts: parts, role: role, routes: map[int16]*route{}}
-	settings := parts.Node.Resolve(nil, nil)
+	settings := parts.Node.Static()
 	budgetBytes := settings.Int64("queued.max.request.bytes")
 	if budgetBytes <= 0 {
 		budgetBytes = wire.DefaultBudgetBytes()

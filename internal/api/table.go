@@ -1,8 +1,6 @@
 package api
 
 import (
-	"context"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
@@ -10,7 +8,6 @@ import (
 	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/upkeep"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // Role is the kind of listener that a request comes in on.
@@ -38,8 +35,6 @@ type endpoint struct {
 	access                 access
 	serve                  handler
 }
-
-type handler func(c *conn, call *wire.Call) error
 
 // brokerEndpoints are served on the listeners for clients, which the other brokers use too.
 var brokerEndpoints = []endpoint{
@@ -159,7 +154,7 @@ func endpoints(role Role) []endpoint {
 
 // privateNames names the private requests that package cluster does not.
 var privateNames = map[kmsg.Key]string{
-	ownersKey:              ownersName,
+	ownersKey:              "KlammTransactionOwners",
 	admin.ActivityKey:      "KlammActivity",
 	monitor.BacklogKey:     "KlammBacklog",
 	upkeep.CleanedKey:      "KlammCleaned",
@@ -181,39 +176,3 @@ func (e *endpoint) name() string {
 	}
 	return e.key.Name()
 }
-
-// decoded adapts a method that answers one kind of request.
-func decoded[Request kmsg.Request, Response kmsg.Response](answer func(*conn, Request) Response) handler {
-	return func(c *conn, call *wire.Call) error {
-		req, err := call.Decode()
-		if err == nil {
-			err = checkMentions(req)
-		}
-		if err != nil {
-			return err
-		}
-		resp := c.guarded(req, func() kmsg.Response { return answer(c, req.(Request)) })
-		c.audit(req, resp)
-		return c.reply(call, resp)
-	}
-}
-
-func toGroups[Request kmsg.Request, Response kmsg.Response](answer func(*Groups, context.Context, Caller, Request) Response) handler {
-	return decoded(func(c *conn, req Request) Response {
-		return answer(c.Groups, c.Context(), Caller{ClientID: c.clientID, Host: c.caller.Host}, req)
-	})
-}
-
-func toController(c *conn, call *wire.Call) error {
-	req, err := call.Decode()
-	if err != nil {
-		return err
-	}
-	resp, err := c.Controller.Serve(c.Conn, req)
-	if err != nil {
-		return err
-	}
-	return call.Reply(resp)
-}
-
-var forwarded = decoded((*conn).forward)

@@ -108,23 +108,10 @@ func (t *Transactions) ask(ctx context.Context, id string, event func(*txn.Machi
 	return result
 }
 
-// brokerAddress returns where the other brokers reach one, or "" if it is not known.
-func brokerAddress(image *metadata.Image, id int32) string {
-	broker := image.Broker(id)
-	if broker == nil {
-		return ""
-	}
-	endpoint, ok := broker.Endpoint(broker.InterBrokerListener)
-	if !ok {
-		return ""
-	}
-	return endpoint.Address()
-}
-
-// producerErrorCode is groupErrorCode for a request that has PRODUCER_FENCED only from some version on.
+// producerErrorCode is coordinatorErrorCode for a request that has PRODUCER_FENCED only from some version on.
 func producerErrorCode(err error, version, fencedFromVersion int16) int16 {
 	if version < fencedFromVersion && errors.Is(err, kerr.ProducerFenced) {
 		return kerr.InvalidProducerEpoch.Code
 	}
-	return groupErrorCode(err)
+	return coordinatorErrorCode(err)
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"errors"
 	"regexp"
 	"slices"
 	"time"
@@ -53,7 +52,7 @@ func (c *conn) describeTransaction(id string) kmsg.DescribeTransactionsResponseT
 		err = kerr.TransactionalIDNotFound
 	}
 	if err != nil {
-		return kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: groupErrorCode(err)}
+		return kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: coordinatorErrorCode(err)}
 	}
 	answer := kmsg.DescribeTransactionsResponseTransactionState{
 		TransactionalID: id, State: d.State.String(), TimeoutMillis: d.TimeoutMs, StartTimestamp: d.StartedMs,
@@ -76,18 +75,12 @@ func (c *conn) listTransactions(req *kmsg.ListTransactionsRequest) *kmsg.ListTra
 			resp.UnknownStateFilters = append(resp.UnknownStateFilters, state)
 		}
 	}
-	for _, index := range c.Transactions.runtime.Indexes() {
-		all, err := coordinator.Call(c.Context(), c.Transactions.runtime, index, func(m *txn.Machine, _ *coordinator.Step) []txn.Description {
-			return m.List()
-		})
-		if err != nil && !errors.Is(err, kerr.NotCoordinator) {
-			return &kmsg.ListTransactionsResponse{ErrorCode: groupErrorCode(err)}
-		}
-		for _, d := range all {
-			if isWanted(d) {
-				resp.TransactionStates = append(resp.TransactionStates,
-					kmsg.ListTransactionsResponseTransactionState{TransactionalID: d.ID, ProducerID: d.Producer.ID, TransactionState: d.State.String()})
-			}
+	all, err := listAll(c.Context(), c.Transactions.runtime, (*txn.Machine).List)
+	resp.ErrorCode = coordinatorErrorCode(err)
+	for _, d := range all {
+		if isWanted(d) {
+			resp.TransactionStates = append(resp.TransactionStates,
+				kmsg.ListTransactionsResponseTransactionState{TransactionalID: d.ID, ProducerID: d.Producer.ID, TransactionState: d.State.String()})
 		}
 	}
 	return resp

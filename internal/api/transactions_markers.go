@@ -72,7 +72,7 @@ func (t *Transactions) tryMarkers(ctx context.Context, run *markerRun) {
 	parcels := map[int32]*parcel[markerOrder, kmsg.WriteTxnMarkersResponseMarker]{}
 	for leader, led := range byLeader {
 		if leader != t.NodeID {
-			parcels[leader] = t.markers.send(ctx, brokerAddress(image, leader), orderFor(run.order, led))
+			parcels[leader] = t.markers.send(ctx, image.Broker(leader).InterBrokerAddress(), orderFor(run.order, led))
 		}
 	}
 	if led := byLeader[t.NodeID]; led != nil {
@@ -177,7 +177,7 @@ func (t *Transactions) writeMarker(ctx context.Context, name protocol.TopicParti
 
 // markerErrorCode speaks of a partition, even where that is the group coordinator's.
 func markerErrorCode(err error) int16 {
-	code := groupErrorCode(err)
+	code := coordinatorErrorCode(err)
 	if code == kerr.CoordinatorNotAvailable.Code || errors.Is(err, kerr.NotCoordinator) || errors.Is(err, kerr.CoordinatorLoadInProgress) {
 		return kerr.NotLeaderForPartition.Code
 	}

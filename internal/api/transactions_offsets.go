@@ -54,7 +54,7 @@ func (c *conn) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffset
 		if err != nil {
 			*code = txnOffsetErrorCode(err, req.Version)
 		} else {
-			*code = groupErrorCode(errs[i])
+			*code = coordinatorErrorCode(errs[i])
 		}
 	}
 	return resp
@@ -103,5 +103,5 @@ func txnOffsetErrorCode(err error, version int16) int16 {
 	case (errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) && version < 6:
 		err = kerr.IllegalGeneration
 	}
-	return groupErrorCode(err)
+	return coordinatorErrorCode(err)
 }

@@ -2,16 +2,14 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"sync"
-
-	"github.com/fxamacker/cbor/v2"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/txn"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -21,8 +19,7 @@ import (
 // every coordinator is asked.
 
 const (
-	ownersKey  = wire.FirstPrivateKey + 100
-	ownersName = "KlammTransactionOwners"
+	ownersKey = wire.FirstPrivateKey + 100
 	// maxClaims bounds one question.
 	maxClaims = 10_000
 )
@@ -124,7 +121,7 @@ func (t *Transactions) disowned(ctx context.Context, suspects []suspect, req own
 			var reply ownersReply
 			if leader == t.NodeID {
 				reply = t.owners(ctx, req)
-			} else if address := brokerAddress(image, leader); address != "" {
+			} else if address := image.Broker(leader).InterBrokerAddress(); address != "" {
 				reply = t.askOwners(ctx, address, req)
 			}
 			for _, answered := range reply.Answered {
@@ -150,9 +147,7 @@ func (t *Transactions) disowned(ctx context.Context, suspects []suspect, req own
 func (t *Transactions) askOwners(ctx context.Context, address string, req ownersRequest) (reply ownersReply) {
 	client := wire.NewClient(t.Dial, address, "klamm-transactions")
 	defer client.Close()
-	body, _ := cbor.Marshal(req) // plain fields cannot fail
-	resp, err := client.Request(ctx, &wire.Private{APIKey: ownersKey, Body: body})
-	if err != nil || cbor.Unmarshal(resp.(*wire.Private).Body, &reply) != nil {
+	if quorum.Exchange(ctx, client, ownersKey, req, &reply) != nil {
 		return ownersReply{}
 	}
 	return reply
@@ -160,11 +155,10 @@ func (t *Transactions) askOwners(ctx context.Context, address string, req owners
 
 func (c *conn) serveOwners(call *wire.Call) error {
 	var req ownersRequest
-	if err := cbor.Unmarshal(call.Body, &req); err != nil {
-		return fmt.Errorf("malformed %s request: %w", ownersName, err)
+	if err := quorum.Decode(call.Body, &req); err != nil {
+		return err
 	}
-	body, _ := cbor.Marshal(c.Transactions.owners(c.Context(), req)) // plain fields cannot fail
-	return call.Reply(&wire.Private{APIKey: ownersKey, Body: body})
+	return call.Reply(&wire.Private{APIKey: ownersKey, Body: quorum.Encode(c.Transactions.owners(c.Context(), req))})
 }
 
 // owners asks every machine on this broker.

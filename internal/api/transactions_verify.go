@@ -41,7 +41,7 @@ func (t *Transactions) verify(ctx context.Context, id string, from batch.Produce
 	if _, leader := t.partitionOf(id); leader == t.NodeID {
 		answer = t.addPartitions(ctx, asked, additionVersion)
 	} else {
-		answer, _ = t.additions.send(ctx, brokerAddress(t.Replicas.Image(), leader), asked).await()
+		answer, _ = t.additions.send(ctx, t.Replicas.Image().Broker(leader).InterBrokerAddress(), asked).await()
 	}
 	errs = errs[:0]
 	for _, topic := range answer.Topics {

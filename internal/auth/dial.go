@@ -110,7 +110,7 @@ func LogIn(ctx context.Context, socket net.Conn, address string, mechanism sasl.
 	if err != nil {
 		return 0, err
 	}
-	client := wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, address, "klamm")
+	client := wire.ClientOn(socket, address, "klamm")
 	resp, err := client.Request(ctx, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism.Name()})
 	if err != nil {
 		return 0, err

@@ -128,3 +128,13 @@ func readJAAS(s Settings, modules ...string) (map[string]string, error) {
 	}
 	return jaas.Options, nil
 }
+
+func withPrefix(options map[string]string, prefix string) map[string]string {
+	found := map[string]string{}
+	for key, value := range options {
+		if name, ok := strings.CutPrefix(key, prefix); ok {
+			found[name] = value
+		}
+	}
+	return found
+}

@@ -4,14 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
-	"net"
-	"net/http"
-	"net/url"
-	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -22,58 +15,8 @@ const (
 	jwksKey = "sasl.oauthbearer.jwks.endpoint.url"
 
 	// minKeySetAge bounds how often tokens with unknown keys can have the set fetched.
-	minKeySetAge     = time.Second
-	providerTimeout  = 10 * time.Second
-	maxProviderBytes = 1 << 20
+	minKeySetAge = time.Second
 )
-
-// provider is a place of an identity provider's: a URL of HTTP, or a file.
-type provider struct {
-	url    *url.URL
-	client *http.Client
-}
-
-// newProvider takes the trust store for HTTPS from the ssl. options of the login module, as Kafka does.
-func newProvider(s Settings, key string, options map[string]string) (*provider, error) {
-	location, err := url.Parse(s(key))
-	if err != nil || location.Scheme != "file" && location.Scheme != "http" && location.Scheme != "https" {
-		return nil, badSetting(key, "must be a URL that begins with https:, http: or file:")
-	}
-	config, err := readTLS(func(key string) string { return options[key] })
-	if err != nil {
-		return nil, &SettingError{jaasKey, err}
-	}
-	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: new(net.Dialer).DialContext, TLSClientConfig: config, DisableKeepAlives: true,
-	}
-	return &provider{url: location, client: &http.Client{Transport: transport, Timeout: providerTimeout}}, nil
-}
-
-func (p *provider) isFile() bool { return p.url.Scheme == "file" }
-
-func (p *provider) get(ctx context.Context) ([]byte, error) {
-	if p.isFile() {
-		return os.ReadFile(p.url.Path + p.url.Opaque)
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, p.url.String(), nil)
-	if err != nil {
-		return nil, err
-	}
-	return p.do(req)
-}
-
-func (p *provider) do(req *http.Request) ([]byte, error) {
-	req.Header.Set("Accept", "application/json")
-	resp, err := p.client.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %s", p.url.Redacted(), resp.Status)
-	}
-	return io.ReadAll(io.LimitReader(resp.Body, maxProviderBytes))
-}
 
 // keySet is an identity provider's JWKS. A login fetches it anew if it is old or lacks the token's key. The last good
 // one stays in force while the provider is down.
@@ -94,8 +37,7 @@ func newKeySet(s Settings, options map[string]string, logger *slog.Logger) (*key
 	if err != nil {
 		return nil, err
 	}
-	maxAgeMs, _ := strconv.ParseInt(s("sasl.oauthbearer.jwks.endpoint.refresh.ms"), 10, 64)
-	k := &keySet{provider: provider, maxAge: time.Duration(min(maxAgeMs, 1<<40)) * time.Millisecond, logger: logger}
+	k := &keySet{provider: provider, maxAge: s.millis("sasl.oauthbearer.jwks.endpoint.refresh.ms"), logger: logger}
 	if provider.isFile() { // a provider on the network may be down for now, and must not keep the node from starting
 		if _, err := k.fetch(context.Background()); err != nil {
 			return nil, &SettingError{jwksKey, err}

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -67,11 +66,6 @@ func NewListener(options ListenerOptions) (l *Listener, err error) {
 		}
 	}
 	return l, nil
-}
-
-func (s Settings) millis(key string) time.Duration {
-	ms, _ := strconv.ParseInt(s(key), 10, 64) // the table of settings has checked it
-	return time.Duration(min(max(ms, 0), 1<<40)) * time.Millisecond
 }
 
 func (l *Listener) enable(mechanism string, s Settings, logger *slog.Logger) (err error) {

@@ -2,7 +2,9 @@ package auth
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // Settings returns the value of one of Kafka's ssl. and sasl. keys, as a node's listener or a client has it, or "".
@@ -30,3 +32,8 @@ func UsesTLS(protocol string) bool { return strings.HasSuffix(protocol, "SSL") }
 
 // UsesSASL reports whether a security protocol asks for a login.
 func UsesSASL(protocol string) bool { return strings.HasPrefix(protocol, "SASL") }
+
+func (s Settings) millis(key string) time.Duration {
+	ms, _ := strconv.ParseInt(s(key), 10, 64) // the table of settings has checked it
+	return time.Duration(min(max(ms, 0), 1<<40)) * time.Millisecond
+}

@@ -80,7 +80,7 @@ func announce(out io.Writer, settings *config.Node, n *node.Node) {
 	for _, listener := range n.Listeners() {
 		fmt.Fprintf(&text, "  listening:  %s\n", listener)
 	}
-	if n.URL() != "" && settings.Resolve(nil, nil).String("http.console") != "off" {
+	if n.URL() != "" && settings.Static().String("http.console") != "off" {
 		fmt.Fprintf(&text, "  console:    %s\n", n.URL())
 	}
 	if n.URL() != "" {

@@ -64,7 +64,7 @@ type Controller struct {
 func StartController(options ControllerOptions) (*Controller, error) {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	c := &Controller{options: options, history: newHistory()}
-	node, settings := options.Node, options.Node.Resolve(nil, nil)
+	node, settings := options.Node, options.Node.Static()
 	var err error
 	c.quorum, err = quorum.Open(quorum.Options{
 		NodeID: node.ID, Address: options.Address, IsBroker: node.IsBroker, Rack: node.Rack,

@@ -27,7 +27,7 @@ const (
 )
 
 func (m *Member) registration() controller.Registration {
-	options, settings := m.options, m.options.Node.Resolve(nil, nil)
+	options, settings := m.options, m.options.Node.Static()
 	r := controller.Registration{CleanEpoch: options.CleanBrokerEpoch, Found: options.Found, StartedMs: time.Now().UnixMilli(), Broker: metadata.Broker{
 		ID: options.Node.ID, Incarnation: protocol.NewUUID(), Rack: options.Node.Rack,
 		Endpoints: options.Endpoints, InterBrokerListener: options.Node.InterBrokerListener,
@@ -51,7 +51,7 @@ func (m *Member) register() error {
 		resp, _, err := persist[registered](m, exchange{key: registerKey, timeout: registerTimeout}, r)
 		if errors.Is(err, kerr.DuplicateBrokerRegistration) {
 			if duplicateUntil.IsZero() {
-				duplicateUntil = time.Now().Add(3 * m.options.Node.Resolve(nil, nil).Duration("broker.session.timeout.ms"))
+				duplicateUntil = time.Now().Add(3 * m.options.Node.Static().Duration("broker.session.timeout.ms"))
 			}
 			if time.Now().Before(duplicateUntil) && flow.Pause(m.ctx, lastRetry) {
 				continue
@@ -91,7 +91,7 @@ func (m *Member) beat() error {
 			client.Close()
 		}
 	}()
-	interval := m.options.Node.Resolve(nil, nil).Duration("broker.heartbeat.interval.ms")
+	interval := m.options.Node.Static().Duration("broker.heartbeat.interval.ms")
 	// Log ends are sent when they change, and to each new controller.
 	var reportedVersion int
 	var reportedTerm, lastTerm uint64

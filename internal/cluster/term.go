@@ -259,14 +259,14 @@ func (t *term) probe(id int32, epoch int64) {
 	if b == nil || b.Epoch != epoch || b.Fenced {
 		return
 	}
-	endpoint, ok := b.Endpoint(b.InterBrokerListener)
+	address := b.InterBrokerAddress()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !ok || t.ctx.Err() != nil {
+	if address == "" || t.ctx.Err() != nil {
 		return
 	}
 	t.probes.Go(func() {
-		if quorum.Refuses(t.ctx, t.c.options.Dial, endpoint.Address()) {
+		if quorum.Refuses(t.ctx, t.c.options.Dial, address) {
 			t.mu.Lock()
 			t.core.Refused(id, epoch, since)
 			t.mu.Unlock()

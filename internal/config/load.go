@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -21,7 +19,7 @@ type Node struct {
 	Listeners                []Listener
 	Advertised               []Listener // one for each of Listeners, in their order; port 0 is whatever was bound
 	InterBrokerListener      string     // "" unless IsBroker
-	ToBrokers, ToControllers Link
+	ToBrokers, ToControllers ListenerRef
 
 	// With neither Voters nor Bootstrap, the node is a quorum of one, and needs no controller listener.
 	Voters    []Voter
@@ -39,7 +37,8 @@ type Node struct {
 	// Warnings and Notes are for the node to log once.
 	Warnings, Notes []string
 
-	static map[string]value
+	static       map[string]value
+	staticValues *Values
 }
 
 // loader builds a Node, and remembers where each key was written so that an error can point there.
@@ -77,6 +76,7 @@ func load(all map[string]given) (*Node, error) {
 			return nil, err
 		}
 	}
+	l.node.staticValues = l.node.Resolve(nil, nil)
 	return l.node, nil
 }
 
@@ -186,48 +186,6 @@ func (l *loader) identity() error {
 		return l.errorf("process.roles", "must name broker, controller or both")
 	}
 	l.node.IsBroker, l.node.IsController = slices.Contains(roles, "broker"), slices.Contains(roles, "controller")
-	return nil
-}
-
-func (l *loader) directories() error {
-	key := "log.dirs"
-	if !l.values.IsSet(key) {
-		key = "log.dir"
-	}
-	dirs := l.values.List(key)
-	if len(dirs) == 0 {
-		return l.errorf(key, "must name a directory")
-	}
-	seen := map[string]bool{}
-	for _, dir := range dirs {
-		if err := l.checkPath(key, dir); err != nil {
-			return err
-		}
-		if seen[filepath.Clean(dir)] {
-			return l.errorf(key, "names %s twice", dir)
-		}
-		seen[filepath.Clean(dir)] = true
-	}
-	l.node.LogDirs, l.node.MetadataLogDir = dirs, dirs[0]
-	if dir := l.values.String("metadata.log.dir"); dir != "" {
-		l.node.MetadataLogDir = dir
-		return l.checkPath("metadata.log.dir", dir)
-	}
-	return nil
-}
-
-// checkPath refuses the slips that would put the data in a directory that nobody meant.
-func (l *loader) checkPath(key, path string) error {
-	switch {
-	case strings.ContainsFunc(path, unicode.IsControl):
-		return l.errorf(key, `%q holds a control character; write \\ for a backslash, or use /`, path)
-	case strings.ContainsAny(path[:1], `"'`):
-		return l.errorf(key, "%s must be written without quotes", path)
-	case strings.Contains(path, " #"):
-		return l.errorf(key, "%q: a comment must have a line of its own", path)
-	case strings.Contains(path, "${"), path == "~", strings.HasPrefix(path, "~/"):
-		return l.errorf(key, "%q: variables and ~ are not expanded; write the path in full", path)
-	}
 	return nil
 }
 

@@ -36,8 +36,8 @@ func TestWithNoFileTheNodeStandsAloneOnLoopback(t *testing.T) {
 	listeners := []Listener{{Name: "PLAINTEXT", Protocol: "PLAINTEXT", Host: "localhost", Port: 9092}}
 	want := &Node{
 		ID: 1, IsBroker: true, IsController: true, Listeners: listeners, Advertised: listeners,
-		InterBrokerListener: "PLAINTEXT", ToBrokers: Link{"PLAINTEXT", "PLAINTEXT"}, ToControllers: Link{Protocol: "PLAINTEXT"}, LogDirs: []string{"./klamm-data"}, MetadataLogDir: "./klamm-data", static: node.static,
-		HTTP: HTTP{Address: "localhost:9680"},
+		InterBrokerListener: "PLAINTEXT", ToBrokers: ListenerRef{"PLAINTEXT", "PLAINTEXT"}, ToControllers: ListenerRef{Protocol: "PLAINTEXT"}, LogDirs: []string{"./klamm-data"}, MetadataLogDir: "./klamm-data",
+		HTTP: HTTP{Address: "localhost:9680"}, static: node.static, staticValues: node.staticValues,
 	}
 	if !reflect.DeepEqual(node, want) {
 		t.Errorf("got %+v", node)
@@ -96,7 +96,7 @@ func TestLaterSourcesWin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if node.ID != 2 || node.Resolve(nil, nil).Int("num.partitions") != 3 || node.Rack != "c=d" || len(node.Warnings) != 0 {
+	if node.ID != 2 || node.Static().Int("num.partitions") != 3 || node.Rack != "c=d" || len(node.Warnings) != 0 {
 		t.Errorf("got %+v", node)
 	}
 }
@@ -107,12 +107,12 @@ func TestVariablesOfKafkasImagesCountOnlyWithoutAFile(t *testing.T) {
 		"KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://kafka:29092", "KAFKA_PORT=tcp://10.0.0.1:9092", "KAFKA_BOOTSTRAP_SERVERS=x:1", "CLUSTER_ID=shop",
 	}
 	node, err := Load(Sources{Environ: environ})
-	if err != nil || node.ID != 7 || node.Rack != "klamm" || node.Resolve(nil, nil).Int("num.partitions") != 4 || node.FormatWith != "shop" ||
+	if err != nil || node.ID != 7 || node.Rack != "klamm" || node.Static().Int("num.partitions") != 4 || node.FormatWith != "shop" ||
 		node.Listeners[0].Address() != ":29092" || node.Advertised[0].Address() != "kafka:29092" || len(node.Warnings) != 0 {
 		t.Errorf("without a file: %+v, %v", node, err)
 	}
 	node, err = loadFile(t, "node.id=2", Sources{Environ: environ})
-	if err != nil || node.ID != 2 || node.Resolve(nil, nil).Int("num.partitions") != 1 || node.FormatWith != "" {
+	if err != nil || node.ID != 2 || node.Static().Int("num.partitions") != 1 || node.FormatWith != "" {
 		t.Errorf("with a file: %+v, %v", node, err)
 	}
 	node, err = Load(Sources{Environ: []string{"CLUSTER_ID=another program's", "KAFKA_SASL_USERNAME=me", "KAFKA_PORT=1"}})
@@ -151,6 +151,7 @@ func TestBadSettingsNameTheLineTheKeyAndTheCause(t *testing.T) {
 		"process.roles=":                             "must name broker, controller or both",
 		"process.roles=broker":                       "needs controller.quorum.voters",
 		"node.id=1 broker.id=2":                      "node.id is 1",
+		"log.dirs=":                                  "must name a directory",
 		"log.dirs=a,./a":                             "names ./a twice",
 		`log.dirs=C:\temp`:                           "control character",
 		`log.dirs="/data"`:                           "without quotes",

@@ -141,11 +141,11 @@ func (l *loader) chooseInterBroker(forClients []string) error {
 	case !slices.Contains(forClients, name):
 		return l.errorf(key, "%q must be one of the broker's listeners: %s", name, strings.Join(forClients, ", "))
 	}
-	if l.node.ToBrokers = (Link{name, cmp.Or(l.protocols[name], plaintext)}); l.node.IsBroker {
+	if l.node.ToBrokers = (ListenerRef{name, cmp.Or(l.protocols[name], plaintext)}); l.node.IsBroker {
 		l.node.InterBrokerListener = name
 	}
 	return nil
 }
 
-// Link is the listener of other nodes' that this one dials. Its settings are those of this node's under that name.
-type Link struct{ Name, Protocol string }
+// ListenerRef names a listener, of this node or of those that it dials. Its settings are this node's under that name.
+type ListenerRef struct{ Name, Protocol string }

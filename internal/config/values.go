@@ -46,8 +46,7 @@ func newLayer(t table, source kmsg.ConfigSource, texts map[string]string) layer 
 	return layer{source, values}
 }
 
-// Resolve returns the broker's settings, given what has been set while the cluster runs. With nil maps they
-// are those that the node started with.
+// Resolve returns the broker's settings, given what has been set while the cluster runs.
 func (n *Node) Resolve(clusterDefaults, brokerOverrides map[string]string) *Values {
 	return newBrokerValues(
 		newLayer(brokerTable, kmsg.ConfigSourceDynamicBrokerConfig, brokerOverrides),
@@ -55,6 +54,9 @@ func (n *Node) Resolve(clusterDefaults, brokerOverrides map[string]string) *Valu
 		layer{kmsg.ConfigSourceStaticBrokerConfig, n.static},
 	)
 }
+
+// Static returns the settings that the node started with.
+func (n *Node) Static() *Values { return n.staticValues }
 
 func newBrokerValues(layers ...layer) *Values {
 	v := &Values{table: brokerTable, layers: layers, resolved: make(map[string]resolved, len(brokerTable.names))}

@@ -82,7 +82,7 @@ func TestEntriesGiveValueSourceAndSynonyms(t *testing.T) {
 }
 
 func TestTimesAreReadUnderTheirMainName(t *testing.T) {
-	broker := mustLoad(t, "log.roll.hours=2 log.retention.hours=5 log.retention.minutes=-3 log.flush.scheduler.interval.ms=7").Resolve(nil, nil)
+	broker := mustLoad(t, "log.roll.hours=2 log.retention.hours=5 log.retention.minutes=-3 log.flush.scheduler.interval.ms=7").Static()
 	topic := broker.Topic(nil)
 	for _, c := range []struct{ got, want time.Duration }{
 		{broker.Duration("log.roll.ms"), 2 * time.Hour},

@@ -29,7 +29,7 @@ func TestAnEnsemblesFileMakesAController(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if node.ID != 2 || node.IsBroker || node.MetadataLogDir != "log" || node.Resolve(nil, nil).Bool("delete.topic.enable") ||
+	if node.ID != 2 || node.IsBroker || node.MetadataLogDir != "log" || node.Static().Bool("delete.topic.enable") ||
 		!slices.Equal(node.Voters, []Voter{{1, "a:2888"}, {2, "b:2888"}, {3, "[::1]:2888"}}) ||
 		node.Listeners[0].Address() != "b:2888" || node.Listeners[1].Address() != "127.0.0.1:2182" ||
 		len(node.Warnings) != 0 || len(node.Notes) != 1 || !strings.HasSuffix(node.Notes[0], ": tickTime") {

@@ -19,7 +19,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 func knownHosts(node *config.Node) []string {
 	machine, _ := os.Hostname()
 	listening, _, _ := net.SplitHostPort(node.HTTP.Address)
-	hosts := append([]string{"localhost", machine, listening}, node.Resolve(nil, nil).List("http.allowed.hosts")...)
+	hosts := append([]string{"localhost", machine, listening}, node.Static().List("http.allowed.hosts")...)
 	for _, listener := range node.Advertised {
 		hosts = append(hosts, listener.Host)
 	}

@@ -58,7 +58,7 @@ type Server struct {
 
 // Serve takes over the listener, and returns at once.
 func Serve(listener net.Listener, options Options) *Server {
-	settings := options.Config.Resolve(nil, nil)
+	settings := options.Config.Static()
 	guarded := http.NewServeMux()
 	if settings.String("http.console") != "off" {
 		newSite(options, listener.Addr().(*net.TCPAddr).Port).route(guarded)

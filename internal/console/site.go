@@ -33,7 +33,7 @@ type site struct {
 
 func newSite(options Options, port int) *site {
 	return &site{
-		Options: options, isReadOnly: options.Config.Resolve(nil, nil).String("http.console") == "read-only",
+		Options: options, isReadOnly: options.Config.Static().String("http.console") == "read-only",
 		visits: make(turns, maxVisits), logins: make(turns, maxLogins),
 		sessions:   &sessions{current: options.Node.User, byToken: map[string]session{}},
 		cookieName: fmt.Sprintf("klamm-%d-%d", options.Config.ID, port),

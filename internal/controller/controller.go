@@ -38,7 +38,7 @@ type Controller struct {
 // New starts a term. Every broker gets a whole session to find the new controller.
 func New(options Options, image *metadata.Image, now time.Time) *Controller {
 	c := &Controller{
-		node: options.Node, static: options.Node.Resolve(nil, nil), random: options.Random,
+		node: options.Node, static: options.Node.Static(), random: options.Random,
 		sessions: map[int32]*session{}, lastTick: now, rebalanceAt: now.Add(rebalanceDelay),
 	}
 	c.sessionTimeout = c.static.Duration("broker.session.timeout.ms")

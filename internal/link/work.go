@@ -183,8 +183,7 @@ func ask[R any](ctx context.Context, l *Links, image *metadata.Image, id int32, 
 		result, _ = done.(R)
 		return result, err
 	}
-	endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
-	if result, err = admin.AskPrivate[R](ctx, l.brokers.to(endpoint.Address()), WorkKey, req); err != nil {
+	if result, err = admin.AskPrivate[R](ctx, l.brokers.to(broker.InterBrokerAddress()), WorkKey, req); err != nil {
 		err = fmt.Errorf("broker %d: %w", id, err)
 	}
 	return result, err

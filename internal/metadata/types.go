@@ -72,6 +72,16 @@ func (b *Broker) Endpoint(listener string) (Endpoint, bool) {
 	return Endpoint{}, false
 }
 
+// InterBrokerAddress returns where the other nodes reach the broker, or "" if that is not known, as of a nil broker.
+func (b *Broker) InterBrokerAddress() string {
+	if b != nil {
+		if endpoint, ok := b.Endpoint(b.InterBrokerListener); ok {
+			return endpoint.Address()
+		}
+	}
+	return ""
+}
+
 // Active reports whether the broker may lead and join an ISR. A nil broker may not.
 func (b *Broker) Active() bool { return b != nil && !b.Fenced && !b.ShuttingDown }
 

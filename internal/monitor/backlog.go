@@ -120,13 +120,12 @@ func (l *leaders) exchangeWith(broker *metadata.Broker) func(context.Context, []
 	if broker.ID == l.NodeID {
 		return func(_ context.Context, questions []Question) []Backlog { return Backlogs(l.Replicas, questions) }
 	}
-	endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
 	conn := l.clients[broker.ID]
-	if conn == nil || conn.Address() != endpoint.Address() {
+	if conn == nil || conn.Address() != broker.InterBrokerAddress() {
 		if conn != nil {
 			conn.Close()
 		}
-		conn = wire.NewClient(l.Dial, endpoint.Address(), "klamm-monitor")
+		conn = wire.NewClient(l.Dial, broker.InterBrokerAddress(), "klamm-monitor")
 		l.clients[broker.ID] = conn
 	}
 	return func(ctx context.Context, questions []Question) (answers []Backlog) {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/api"
 	"github.com/klamm-io/klamm/internal/cluster"
@@ -206,3 +207,6 @@ func (n *Node) Durability() string {
 	return fmt.Sprintf("acks=all waits until every in-sync replica has written the records; disks are synced every %v",
 		settings.Duration("log.flush.interval.ms"))
 }
+
+// handOverTimeout is how long a stopping broker tries to give its leadership away. The quorum may be down.
+const handOverTimeout = 5 * time.Second

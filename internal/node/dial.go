@@ -53,3 +53,16 @@ func (n *Node) DialAs(ctx context.Context, caller auth.Caller, address string) (
 	}
 	return socket, nil
 }
+
+// Seeds returns this broker's inter-broker address or, on a node that is only a controller, those of the live brokers.
+func (n *Node) Seeds() (addresses []string) {
+	if n.broker != nil {
+		return []string{n.InterBrokerAddress()}
+	}
+	for b := range n.controller.Image().Brokers() {
+		if address := b.InterBrokerAddress(); address != "" && !b.Fenced {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}

@@ -10,8 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
+	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/console"
-	"github.com/klamm-io/klamm/internal/metadata"
 )
 
 // bindHTTP does without a port that nobody chose, since several nodes often share a machine.
@@ -31,7 +32,7 @@ func (n *Node) bindHTTP() (err error) {
 	if errors.Is(err, syscall.EADDRINUSE) {
 		err = errors.New("the port is taken; stop the program that has it, or set another in http.listener")
 	}
-	if n.config.Resolve(nil, nil).IsSet("http.listener") {
+	if n.config.Static().IsSet("http.listener") {
 		return fmt.Errorf("http.listener cannot listen on %s: %w", address, explainBindError(err))
 	}
 	n.httpFailure = explainBindError(err)
@@ -59,7 +60,7 @@ func (n *Node) serveHTTP() {
 
 // warnOfOpenConsole is called once the node knows its cluster.
 func (n *Node) warnOfOpenConsole() {
-	if n.httpSocket == nil || n.httpSocket.Addr().(*net.TCPAddr).IP.IsLoopback() || n.config.Resolve(nil, nil).String("http.console") == "off" {
+	if n.httpSocket == nil || n.httpSocket.Addr().(*net.TCPAddr).IP.IsLoopback() || n.config.Static().String("http.console") == "off" {
 		return
 	}
 	switch address := n.httpSocket.Addr().String(); {
@@ -95,46 +96,16 @@ func (n *Node) URL() string {
 	return scheme + net.JoinHostPort(host, strconv.Itoa(n.httpSocket.Addr().(*net.TCPAddr).Port))
 }
 
-// HasStarted reports whether the node has joined its cluster, whatever has become of it since.
-func (n *Node) HasStarted() bool {
-	select {
-	case <-n.ready:
-		return true
-	default:
-		return false
+// httpSecurity makes an HTTPS listener of the ssl. settings, under the listener name HTTP.
+func (n *Node) httpSecurity() (*auth.Listener, error) {
+	const name = config.HTTPListener
+	l, err := auth.NewListener(auth.ListenerOptions{
+		Protocol: "SSL", Logger: n.logger.With("listener", name),
+		// With no protocol, the ssl.client.auth of all listeners does not apply, which would lock probes out.
+		Settings: func(string) auth.Settings { return settingsOf(n.security.values(), config.ListenerRef{Name: name}, "") },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("http.listener: %w", err)
 	}
-}
-
-// NotReady says why the node should be sent no clients, or returns nil. A broker that has lost its controllers is
-// still ready, since it goes on serving the partitions that it leads.
-func (n *Node) NotReady() error {
-	if n.isStopping.Load() || n.ctx.Err() != nil {
-		return errors.New("the node is stopping")
-	}
-	if !n.HasStarted() {
-		return errors.New("the node is starting: it waits for a majority of the controllers, or opens its logs")
-	}
-	if n.broker != nil && !n.image().Broker(n.config.ID).Active() {
-		return errors.New("the controller has fenced this broker")
-	}
-	if n.broker == nil && !n.controller.HasLeader() {
-		return errors.New("the quorum has no leader")
-	}
-	return nil
-}
-
-// Role returns the cluster's role in a standby pair, which outside one is Primary.
-func (n *Node) Role() metadata.Role { return n.image().Role() }
-
-// Seeds returns this broker's inter-broker address or, on a node that is only a controller, those of the live brokers.
-func (n *Node) Seeds() (addresses []string) {
-	if n.broker != nil {
-		return []string{n.InterBrokerAddress()}
-	}
-	for b := range n.controller.Image().Brokers() {
-		if endpoint, ok := b.Endpoint(b.InterBrokerListener); ok && !b.Fenced {
-			addresses = append(addresses, endpoint.Address())
-		}
-	}
-	return addresses
+	return l, nil
 }

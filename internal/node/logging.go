@@ -10,7 +10,7 @@ import (
 // NewLogger returns the logger that logging.format and logging.level ask for.
 func NewLogger(settings *config.Node, out io.Writer) *slog.Logger {
 	var level slog.Level
-	_ = level.UnmarshalText([]byte(settings.Resolve(nil, nil).String("logging.level"))) // the table allows only slog's names
+	_ = level.UnmarshalText([]byte(settings.Static().String("logging.level"))) // the table allows only slog's names
 	options := &slog.HandlerOptions{Level: level}
 	if LogsJSON(settings) {
 		// Collectors mix the logs of many nodes.
@@ -21,5 +21,5 @@ func NewLogger(settings *config.Node, out io.Writer) *slog.Logger {
 
 // LogsJSON reports whether a program, not a person, reads what the node prints.
 func LogsJSON(settings *config.Node) bool {
-	return settings.Resolve(nil, nil).String("logging.format") == "json"
+	return settings.Static().String("logging.format") == "json"
 }

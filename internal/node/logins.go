@@ -1,34 +1,11 @@
 package node
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/auth"
-	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
-
-func (n *Node) image() *metadata.Image {
-	if n.broker != nil {
-		return n.broker.member.Image()
-	}
-	return n.controller.Image()
-}
-
-// httpSecurity makes an HTTPS listener of the ssl. settings, under the listener name HTTP.
-func (n *Node) httpSecurity() (*auth.Listener, error) {
-	const name = config.HTTPListener
-	l, err := auth.NewListener(auth.ListenerOptions{
-		Protocol: "SSL", Logger: n.logger.With("listener", name),
-		// With no protocol, the ssl.client.auth of all listeners does not apply, which would lock probes out.
-		Settings: func(string) auth.Settings { return settingsOf(n.security.values(), config.Link{Name: name}, "") },
-	})
-	if err != nil {
-		return nil, fmt.Errorf("http.listener: %w", err)
-	}
-	return l, nil
-}
 
 // NeedsLogin reports whether clients anywhere in the cluster must say who they are. The console reaches the brokers
 // as this node, so it would otherwise be a way around that.

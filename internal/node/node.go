@@ -6,31 +6,22 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/api"
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/console"
 	"github.com/klamm-io/klamm/internal/logdirs"
+	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
 	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// MetadataDirName is the controller's directory within metadata.log.dir. No partition can have that name.
-const MetadataDirName = "metadata"
-
-// handOverTimeout is how long a stopping broker tries to give its leadership away. The quorum may be down.
-const handOverTimeout = 5 * time.Second
 
 // Options configure a Node. Only Config and Logger are needed.
 type Options struct {
@@ -145,88 +136,6 @@ func (n *Node) start() error {
 	return nil
 }
 
-// openFiles is shared by all the nodes of a process, as its limit of descriptors is.
-var openFiles = sync.OnceValue(func() *vfs.Cache { return vfs.NewCache(vfs.OS(), maxOpenLogFiles()) })
-
-// DataDirs returns the directories that a node with these settings keeps data in.
-func DataDirs(settings *config.Node) (paths []string) {
-	if settings.IsBroker {
-		paths = slices.Clone(settings.LogDirs)
-	}
-	isMetadataDir := func(path string) bool { return samePath(path, settings.MetadataLogDir) }
-	if settings.IsController && !slices.ContainsFunc(paths, isMetadataDir) {
-		paths = append(paths, settings.MetadataLogDir)
-	}
-	return paths
-}
-
-func (n *Node) openDirs() (err error) {
-	n.dirs, err = logdirs.Open(logdirs.Options{
-		FS: n.options.FS, Paths: DataDirs(n.config), NodeID: n.config.ID, Logger: n.logger, Metrics: n.metrics,
-		SyncInterval: n.config.Resolve(nil, nil).Duration("log.flush.interval.ms"),
-		OpenFiles:    openFiles(),
-		ReserveBytes: n.config.Resolve(nil, nil).Int64("log.dir.reserve.bytes"),
-		OnFailure:    func(dir protocol.UUID, _ error) { n.failedDirs <- dir },
-	})
-	n.wasEmpty = err == nil && n.dirs.ClusterID().IsZero()
-	return err
-}
-
-func samePath(a, b string) bool {
-	absA, errA := filepath.Abs(a)
-	absB, errB := filepath.Abs(b)
-	return errA == nil && errB == nil && absA == absB
-}
-
-func (n *Node) metadataDir() (string, error) {
-	dirs := n.dirs.Dirs()
-	dir := dirs[slices.IndexFunc(dirs, func(d *logdirs.Dir) bool { return samePath(d.Path(), n.config.MetadataLogDir) })]
-	return filepath.Join(dir.Path(), MetadataDirName), dir.Err()
-}
-
-func (n *Node) startController() (err error) {
-	dir, err := n.metadataDir()
-	if err != nil {
-		return err
-	}
-	publicID, err := logdirs.PublicID(n.options.FS, n.config.MetadataLogDir)
-	if err != nil {
-		return err
-	}
-	users, err := n.readUsers()
-	if err != nil {
-		return err
-	}
-	// The server exists before the controller, which may dial it at once; it takes connections only afterwards.
-	var service *api.Service
-	started := make(chan struct{})
-	n.controllerServer = wire.NewServer(func(c *wire.Conn) wire.Handler { <-started; return service.Accept(c) }, n.logger)
-	defer close(started)
-	n.controller, err = cluster.StartController(cluster.ControllerOptions{
-		Node: n.config, Address: n.ControllerAddress(), Files: n.dirs.Files(),
-		Gate: func(caller auth.Caller, req kmsg.Request, answer func() kmsg.Response) kmsg.Response {
-			return service.Gate(caller, req, answer) // a request comes only through the service, so that exists by then
-		},
-		Dir: dir, FirstUsers: users, PublicID: publicID, ClusterID: n.dirs.ClusterID(), Adopt: n.dirs.Adopt,
-		Dial: n.dialController, Logger: n.logger, Metrics: n.metrics, Fatal: n.cancel,
-	})
-	if err != nil {
-		return err
-	}
-	n.users.controller.Store(n.controller)
-	n.running.Go(n.keepUsers)
-	service = api.NewService(api.ControllerRole, api.Parts{
-		Node: n.config, Logger: n.logger, Authorizer: n.security.authorizer, Listeners: n.security.listeners, Controller: n.controller,
-	}, n.metrics)
-	n.controllerServer.SetDoor(service.Door(maxConnections()))
-	for _, l := range n.listeners {
-		if l.advertised.Controller {
-			n.controllerServer.Listen(l.advertised.Name, l.socket)
-		}
-	}
-	return nil
-}
-
 func (n *Node) becomeReady() {
 	await := n.controller.Ready
 	if n.broker != nil {
@@ -250,15 +159,6 @@ func (n *Node) becomeReady() {
 	close(n.ready)
 }
 
-func (n *Node) comparePublicID() {
-	for _, path := range n.DataPaths() {
-		if id, _ := logdirs.PublicID(n.options.FS, path); id != "" && id != n.image().PublicClusterID() {
-			n.logger.Warn("a directory was formatted with another cluster id than clients see; the id of a cluster's first active controller counts",
-				"directory", path, "formatted", id, "cluster", n.image().PublicClusterID())
-		}
-	}
-}
-
 // Ready waits until the node has joined its cluster and serves requests.
 func (n *Node) Ready(ctx context.Context) error {
 	select {
@@ -276,17 +176,6 @@ func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 
 // Metrics returns the node's registry.
 func (n *Node) Metrics() *prometheus.Registry { return n.metrics }
-
-// DataPaths returns the full paths of the data directories.
-func (n *Node) DataPaths() (paths []string) {
-	for _, dir := range n.dirs.Dirs() {
-		paths = append(paths, dir.Path())
-	}
-	return paths
-}
-
-// WasEmpty reports whether the node found no cluster's data when it started.
-func (n *Node) WasEmpty() bool { return n.wasEmpty }
 
 // Stop hands the node's leadership to other brokers, syncs its logs and marks them clean. It returns the fault
 // that ended the node, if one did.
@@ -335,4 +224,11 @@ func (n *Node) stop(isClean bool) error {
 		errs = append(errs, n.dirs.Close(cleanEpoch))
 	}
 	return errors.Join(errs...)
+}
+
+func (n *Node) image() *metadata.Image {
+	if n.broker != nil {
+		return n.broker.member.Image()
+	}
+	return n.controller.Image()
 }

@@ -29,7 +29,7 @@ type security struct {
 // secure reads the stores and checks the security settings, before anything is bound or written.
 func (n *Node) secure() (err error) {
 	s := &n.security
-	s.static, s.listeners = n.config.Resolve(nil, nil), map[string]*auth.Listener{}
+	s.static, s.listeners = n.config.Static(), map[string]*auth.Listener{}
 	if s.static.HasAuthorizer() {
 		s.authorizer = &auth.Authorizer{SuperUsers: s.static.SuperUsers(), AllowsUnlisted: s.static.Bool("allow.everyone.if.no.acl.found")}
 	}
@@ -41,7 +41,7 @@ func (n *Node) secure() (err error) {
 		s.listeners[l.Name], err = auth.NewListener(auth.ListenerOptions{
 			Protocol: l.Protocol, Users: users, Logger: n.logger.With("listener", l.Name),
 			Settings: func(mechanism string) auth.Settings {
-				return settingsOf(s.values(), config.Link{Name: l.Name, Protocol: l.Protocol}, mechanism)
+				return settingsOf(s.values(), config.ListenerRef{Name: l.Name, Protocol: l.Protocol}, mechanism)
 			},
 		})
 		if err != nil {
@@ -74,7 +74,7 @@ func (s *security) brokerUser(name string) metadata.User {
 }
 
 // settingsOf returns the settings of a listener, for one mechanism or for "".
-func settingsOf(values *config.Values, l config.Link, mechanism string) auth.Settings {
+func settingsOf(values *config.Values, l config.ListenerRef, mechanism string) auth.Settings {
 	return func(key string) string {
 		if key == "ssl.client.auth" && l.Protocol != "SSL" { // as in Kafka, a login and a certificate only if the listener itself asks
 			text, _ := values.SetForListener(l.Name, "", key)
@@ -85,7 +85,7 @@ func settingsOf(values *config.Values, l config.Link, mechanism string) auth.Set
 }
 
 // dialer returns, with an error, a dialer that fails with it.
-func (n *Node) dialer(to config.Link, mechanismKey string) (d auth.Dialer, err error) {
+func (n *Node) dialer(to config.ListenerRef, mechanismKey string) (d auth.Dialer, err error) {
 	s := &n.security
 	defer func() {
 		if err != nil {
@@ -119,7 +119,7 @@ func (n *Node) checkTLS(values *config.Values) error {
 	var errs []error
 	for _, l := range n.config.Listeners {
 		if auth.UsesTLS(l.Protocol) {
-			if _, err := auth.ServerTLS(settingsOf(values, config.Link{Name: l.Name, Protocol: l.Protocol}, "")); err != nil {
+			if _, err := auth.ServerTLS(settingsOf(values, config.ListenerRef{Name: l.Name, Protocol: l.Protocol}, "")); err != nil {
 				errs = append(errs, fmt.Errorf("listener %s: %w", l.Name, err))
 			}
 		}

@@ -89,8 +89,7 @@ func (f *following) route(image *metadata.Image, leader int32) (address string, 
 	if self == nil || broker == nil {
 		return "", -1
 	}
-	endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
-	return endpoint.Address(), self.Epoch
+	return broker.InterBrokerAddress(), self.Epoch
 }
 
 func (f *following) startLoop(address string, brokerEpoch int64) *fetcher.Loop {

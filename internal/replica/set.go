@@ -70,7 +70,7 @@ func NewSet(options Options) *Set {
 	s := &Set{options: options, self: options.Node.ID, logger: options.Logger, topics: map[protocol.UUID]*topic{}, offline: map[*Partition]error{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.image.Store(metadata.Empty())
-	s.settings.Store(newBrokerSettings(options.Node.Resolve(nil, nil)))
+	s.settings.Store(newBrokerSettings(options.Node.Static()))
 	s.following.init(s)
 	s.proposals.init()
 	s.metrics = newMetrics(s, options.Metrics)

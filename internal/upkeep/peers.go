@@ -68,8 +68,7 @@ func (ps *peers) request(id int32, req kmsg.Request) (resp kmsg.Response, err er
 		return nil, fmt.Errorf("broker %d is down", id)
 	}
 	if ps.clients[id] == nil {
-		endpoint, _ := broker.Endpoint(broker.InterBrokerListener)
-		ps.clients[id] = wire.NewClient(ps.Dial, endpoint.Address(), "klamm-upkeep")
+		ps.clients[id] = wire.NewClient(ps.Dial, broker.InterBrokerAddress(), "klamm-upkeep")
 	}
 	if ps.failures[id] == nil {
 		ctx, cancel := context.WithTimeout(ps.ctx, peerTimeout)

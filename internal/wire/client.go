@@ -45,6 +45,11 @@ func NewClient(dial Dialer, address, clientID string) *Client {
 	return &Client{dial: dial, address: address, formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID))}
 }
 
+// ClientOn returns a client of a connection that is open already. After an error it is of no more use.
+func ClientOn(socket net.Conn, peer, clientID string) *Client {
+	return NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, peer, clientID)
+}
+
 // Address returns where the client dials.
 func (c *Client) Address() string { return c.address }
 

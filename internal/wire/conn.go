@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // closingWriteTimeout is how long a connection that is ending may take to accept its last replies.
@@ -102,10 +104,7 @@ func (c *Conn) awaitUnmuted() error {
 	// It counts as idle meanwhile, or a peer that has left would keep its place for as long as it was muted.
 	c.watched.awaits.Store(awaitsRequest)
 	defer c.watched.awaits.Store(awaitsNothing)
-	select {
-	case <-time.After(time.Until(c.mutedUntil)):
-	case <-c.ctx.Done():
-	}
+	flow.Pause(c.ctx, time.Until(c.mutedUntil))
 	c.mutedUntil = time.Time{}
 	return c.ctx.Err()
 }

@@ -11,6 +11,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // Route says how the frames of one API key are read.
@@ -115,10 +117,8 @@ func (s *Server) acceptLoop(name string, listener net.Listener) {
 		}
 		// The usual cause is a lack of descriptors, which nothing announces the end of.
 		s.logger.Warn("cannot accept a connection", "listener", name, "error", err)
-		select {
-		case <-s.ctx.Done():
+		if !flow.Pause(s.ctx, 250*time.Millisecond) {
 			return
-		case <-time.After(250 * time.Millisecond):
 		}
 	}
 }

@@ -2,11 +2,9 @@ package api
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,44 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/logdirs"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
-	"github.com/klamm-io/klamm/internal/wire"
 )
-
-func (c *conn) deleteRecords(req *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
-	ctx, cancel := context.WithTimeout(c.Context(), time.Duration(req.TimeoutMillis)*time.Millisecond)
-	defer cancel()
-	resp := kmsg.NewPtrDeleteRecordsResponse()
-	var waits []func() // so that the followers of all the partitions work at once
-	for _, topic := range req.Topics {
-		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
-		for i, asked := range topic.Partitions {
-			p, offset, err := c.deleteBelow(topic.Topic, asked)
-			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: -1, ErrorCode: protocol.Code(err)}
-			if err == nil {
-				waits = append(waits, func() {
-					answers[i].LowWatermark, err = p.AwaitStart(ctx, offset)
-					answers[i].ErrorCode = protocol.Code(err)
-				})
-			}
-		}
-		resp.Topics = append(resp.Topics, kmsg.DeleteRecordsResponseTopic{Topic: topic.Topic, Partitions: answers})
-	}
-	for _, wait := range waits {
-		wait()
-	}
-	return resp
-}
-
-func (c *conn) deleteBelow(topic string, asked kmsg.DeleteRecordsRequestTopicPartition) (p *replica.Partition, offset int64, err error) {
-	if p, err = c.Replicas.Find(c.image().Topic(topic), asked.Partition); err != nil {
-		return nil, 0, err
-	}
-	if protocol.IsInternalTopic(topic) {
-		return nil, 0, kerr.InvalidTopicException
-	}
-	offset, err = p.DeleteRecords(asked.Offset)
-	return p, offset, err
-}
 
 func (c *conn) alterReplicaLogDirs(req *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	return answerMoves(req, c.move)
@@ -89,8 +50,6 @@ func (c *conn) move(topic string, index int32, path string) error {
 	c.Upkeep.Move(p.ID(), c.DataDirs[i])
 	return nil
 }
-
-func (c *conn) cleanedOffset(req *wire.Private) *wire.Private { return c.Upkeep.ServeCleaned(req) }
 
 func (c *conn) describeLogDirs(req *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
 	// Moves first: one that ends in between must not look as if it had been called off.

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strings"
 
@@ -11,31 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/controller"
-	"github.com/klamm-io/klamm/internal/coordinator"
-	"github.com/klamm-io/klamm/internal/group"
-	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
-
-func (c *conn) commandLinks(req *wire.Private) *wire.Private {
-	return c.Links.ServeCommand(c.Context(), link.Asker{Listener: c.Listener(), Principal: c.caller.Principal}, req)
-}
-
-func (c *conn) linkWork(req *wire.Private) *wire.Private { return c.Links.ServeWork(c.Context(), req) }
-
-func (c *conn) linkPeer(req *wire.Private) *wire.Private {
-	return c.Links.ServePeer(c.Context(), c.Listener(), req)
-}
-
-// CopyOffsets gives a group's coordinator the offsets that a link has found at its source.
-func (g *Groups) CopyOffsets(ctx context.Context, groupID string, copies []group.Copy) error {
-	_, err := callGroup(ctx, g, groupID, func(m *group.Machine, s *coordinator.Step) (struct{}, error) {
-		return struct{}{}, m.CopyOffsets(s, groupID, copies)
-	})
-	return err
-}
 
 // isForPrimary reports whether a request changes what a standby takes from its primary, and this is no primary.
 func (c *conn) isForPrimary(ctx context.Context, req kmsg.Request) bool {
@@ -61,7 +39,7 @@ func (c *conn) relay(ctx context.Context, req kmsg.Request) kmsg.Response {
 	if err != nil {
 		return failed(req, protocol.Errorf(kerr.NotController, "This cluster is %s, and cannot pass the change to a primary: %v", c.image().Role(), err))
 	}
-	primary := wire.NewClient(func(context.Context, string) (net.Conn, error) { return socket, nil }, "the primary", c.clientID)
+	primary := wire.ClientOn(socket, "the primary", c.clientID)
 	resp, err := primary.Request(ctx, req)
 	if err != nil {
 		return failed(req, protocol.Errorf(kerr.RequestTimedOut, "The primary has not answered, so the outcome is unknown: %v", err))

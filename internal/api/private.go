@@ -3,10 +3,23 @@ package api
 import (
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/auth"
+	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/monitor"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
+
+func (c *conn) commandLinks(req *wire.Private) *wire.Private {
+	return c.Links.ServeCommand(c.Context(), link.Asker{Listener: c.Listener(), Principal: c.caller.Principal}, req)
+}
+
+func (c *conn) linkWork(req *wire.Private) *wire.Private { return c.Links.ServeWork(c.Context(), req) }
+
+func (c *conn) linkPeer(req *wire.Private) *wire.Private {
+	return c.Links.ServePeer(c.Context(), c.Listener(), req)
+}
+
+func (c *conn) cleanedOffset(req *wire.Private) *wire.Private { return c.Upkeep.ServeCleaned(req) }
 
 func (c *conn) serveActivity(call *wire.Call) error {
 	var req admin.ActivityRequest
