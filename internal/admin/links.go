@@ -39,26 +39,29 @@ const (
 
 // LinkCommand is what an operator asks of a link. A field that is nil is left as it is, or has its default.
 type LinkCommand struct {
-	Verb string
+	Verb string `cbor:"1,keyasint"`
 	// Name is empty in a LinkStatus for all links, which leaves out their partitions.
-	Name string
+	Name string `cbor:"2,keyasint,omitempty"`
 
-	Source         *string
-	Client         *map[string]string
-	Topics         *string
-	Prefix         string
-	BytesPerSecond *int64
-	CopiesAccess   *bool
+	Source         *string            `cbor:"3,keyasint"`
+	Client         *map[string]string `cbor:"4,keyasint"`
+	Topics         *string            `cbor:"5,keyasint"`
+	Prefix         string             `cbor:"6,keyasint,omitempty"`
+	BytesPerSecond *int64             `cbor:"7,keyasint"`
+	CopiesAccess   *bool              `cbor:"8,keyasint"`
 
-	Standby, Force, DryRun, AcceptLoss bool
+	Standby    bool `cbor:"9,keyasint,omitempty"`
+	Force      bool `cbor:"10,keyasint,omitempty"`
+	DryRun     bool `cbor:"11,keyasint,omitempty"`
+	AcceptLoss bool `cbor:"12,keyasint,omitempty"`
 
 	// Topic is a salvage topic, to be read from Offset of Partition on.
-	Topic     string
-	Partition int32
-	Offset    int64
+	Topic     string `cbor:"13,keyasint,omitempty"`
+	Partition int32  `cbor:"14,keyasint,omitempty"`
+	Offset    int64  `cbor:"15,keyasint,omitempty"`
 }
 
-// LinkReport is the answer to a LinkCommand.
+// LinkReport is the answer to a LinkCommand. It is sent under the keys that it has in JSON.
 type LinkReport struct {
 	// Notes say what was done, or in a dry run what would be.
 	Notes []string `json:"notes,omitempty"`
@@ -161,14 +164,17 @@ type Verification struct {
 
 // LogRead is committed batches from an offset on. It has none at the log's end.
 type LogRead struct {
-	From    int64 // the offset asked for, or the log's start
-	Batches []byte
+	From    int64  `cbor:"1,keyasint"` // the offset asked for, or the log's start
+	Batches []byte `cbor:"2,keyasint"`
 	// Uncommitted holds the transactions among them that were aborted, or never ended.
-	Uncommitted []UncommittedTransaction
+	Uncommitted []UncommittedTransaction `cbor:"3,keyasint,omitempty"`
 }
 
 // UncommittedTransaction tells a reader to skip a producer's records from an offset to its next marker.
-type UncommittedTransaction struct{ ProducerID, FirstOffset int64 }
+type UncommittedTransaction struct {
+	ProducerID  int64 `cbor:"1,keyasint"`
+	FirstOffset int64 `cbor:"2,keyasint"`
+}
 
 // PrivateReply is the reply to any request of links.
 type PrivateReply[T any] struct {

@@ -28,7 +28,7 @@ const (
 
 func (m *Member) registration() controller.Registration {
 	options, settings := m.options, m.options.Node.Static()
-	r := controller.Registration{CleanEpoch: options.CleanBrokerEpoch, Found: options.Found, StartedMs: time.Now().UnixMilli(), Broker: metadata.Broker{
+	r := controller.Registration{CleanEpoch: options.CleanBrokerEpoch, Lost: options.Lost, Found: options.Found, StartedMs: time.Now().UnixMilli(), Broker: metadata.Broker{
 		ID: options.Node.ID, Incarnation: protocol.NewUUID(), Rack: options.Node.Rack,
 		Endpoints: options.Endpoints, InterBrokerListener: options.Node.InterBrokerListener,
 		Dirs: options.Dirs, FailedDirs: options.FailedDirs,
@@ -36,9 +36,6 @@ func (m *Member) registration() controller.Registration {
 	}}
 	if settings.IsSet("min.insync.replicas") {
 		r.Broker.MinISR = settings.Int("min.insync.replicas")
-	}
-	for _, id := range options.Lost {
-		r.Lost = append(r.Lost, controller.Replica(id))
 	}
 	return r
 }

@@ -20,17 +20,11 @@ type Registration struct {
 	// CleanEpoch is the broker epoch in its clean-shutdown marker, or -1.
 	CleanEpoch int64 `cbor:"2,keyasint"`
 	// Lost lists the replicas that it once wrote and no longer finds.
-	Lost []Replica `cbor:"3,keyasint,omitempty"`
+	Lost []protocol.PartitionID `cbor:"3,keyasint,omitempty"`
 	// Found lists those in a directory that did not write them, as when they were moved while it was down.
 	Found []Placed `cbor:"4,keyasint,omitempty"`
 	// StartedMs is when the run began, by its own clock.
 	StartedMs int64 `cbor:"5,keyasint,omitempty"`
-}
-
-// Replica is a protocol.PartitionID as it is sent.
-type Replica struct {
-	TopicID   protocol.UUID `cbor:"1,keyasint"`
-	Partition int32         `cbor:"2,keyasint"`
 }
 
 // Register admits a broker, fenced, and returns its epoch. Asking again in the same run gives the same epoch.
@@ -55,25 +49,25 @@ func (c *Controller) Register(image *metadata.Image, r Registration, now time.Ti
 	x.emit(metadata.Record{Broker: &b})
 	c.sessions[b.ID] = &session{epoch: b.Epoch, startedMs: r.StartedMs, heard: now, expires: now.Add(c.sessionTimeout)}
 
-	lost := make(map[Replica]bool, len(r.Lost))
+	lost := make(map[protocol.PartitionID]bool, len(r.Lost))
 	for _, replica := range r.Lost {
 		lost[replica] = true
 	}
-	found := make(map[Replica]protocol.UUID, len(r.Found))
+	found := make(map[protocol.PartitionID]protocol.UUID, len(r.Found))
 	for _, placed := range r.Found {
 		found[placed.Replica] = placed.Dir
 	}
 	clean := old != nil && r.CleanEpoch == old.Epoch
 	x.updateWhere(heldBy(b.ID), func(t *metadata.Topic, i int32, p *metadata.Partition) {
-		dir := p.Dir(b.ID)
+		id, dir := protocol.PartitionID{TopicID: t.ID, Partition: i}, p.Dir(b.ID)
 		isDirGone := !b.HasDir(dir) && !b.FailedDirs
-		switch elsewhere := found[Replica{t.ID, i}]; {
+		switch elsewhere := found[id]; {
 		case dir.IsZero(): // it has never held the replica
 			forget(p, b.ID)
-		case b.HasDir(elsewhere) && (isDirGone || lost[Replica{t.ID, i}]):
+		case b.HasDir(elsewhere) && (isDirGone || lost[id]):
 			setDir(p, b.ID, elsewhere)
 			distrust(p, b.ID)
-		case lost[Replica{t.ID, i}]:
+		case lost[id]:
 			x.lost.add(t, i)
 			forget(p, b.ID)
 		case isDirGone:

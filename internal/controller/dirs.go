@@ -12,8 +12,8 @@ import (
 
 // Placed is a replica in one of its broker's directories.
 type Placed struct {
-	Replica Replica       `cbor:"1,keyasint"`
-	Dir     protocol.UUID `cbor:"2,keyasint"`
+	Replica protocol.PartitionID `cbor:"1,keyasint"`
+	Dir     protocol.UUID        `cbor:"2,keyasint"`
 }
 
 // Placement is a broker's word on one of its replicas: that it is whole in a directory, or, where that is zero,

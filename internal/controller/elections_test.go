@@ -73,7 +73,7 @@ func TestTheLastReplicaIsWaitedForWhileItsDiskIsAway(t *testing.T) {
 
 func TestALostReplicaNeverPassesForAnEmptyOne(t *testing.T) {
 	w := newWorld(t, 1).withTopic([]int32{1})
-	w.start(1, w.cleanly, func(r *Registration) { r.Lost = []Replica{{TopicID: w.image.Topic("t").ID}} })
+	w.start(1, w.cleanly, func(r *Registration) { r.Lost = []protocol.PartitionID{{TopicID: w.image.Topic("t").ID}} })
 	w.expect("leader=-1")
 	w.start(1, w.cleanly)
 	w.expect("leader=-1")

@@ -101,6 +101,8 @@ func (c *Controller) ChangeLink(image *metadata.Image, req LinkChange, now time.
 		x.promoteMirrors(link, req.Promote)
 	case req.Drop != nil:
 		x.dropCopies(link, req.Drop)
+	case req.Follow == nil && req.Step == nil && req.SalvageTails == nil && req.PeerBrokers == nil:
+		err = protocol.Errorf(kerr.UnsupportedVersion, "The controller does not know this change of a link.")
 	case link.Pair == nil:
 		err = protocol.Errorf(kerr.InvalidRequest, "Link '%s' is not a standby link.", req.Name)
 	case req.Follow != nil:

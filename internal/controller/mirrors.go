@@ -37,8 +37,8 @@ type SourceTopic struct {
 
 // EpochRaise is the least leader epoch that a partition may have.
 type EpochRaise struct {
-	Replica Replica `cbor:"1,keyasint"`
-	Epoch   int32   `cbor:"2,keyasint"`
+	Replica protocol.PartitionID `cbor:"1,keyasint"`
+	Epoch   int32                `cbor:"2,keyasint"`
 }
 
 // TopicForks says where the copies of a topic's partitions end.

@@ -204,3 +204,12 @@ func TestATopicThatThePrimaryDeletesIsKeptForADay(t *testing.T) {
 		t.Error("more or less than the salvage topic is dropped")
 	}
 }
+
+// A later release's change arrives as none, since unknown keys are skipped.
+func TestAnUnknownChangeOfALinkIsRefused(t *testing.T) {
+	_, b := newPair(t)
+	b.refused(b.changeLink(LinkChange{}), kerr.UnsupportedVersion)
+	if b.register(1) == nil {
+		t.Error("the peer's brokers are forgotten")
+	}
+}

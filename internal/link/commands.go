@@ -85,7 +85,7 @@ func (r *run) awaitRole(ctx context.Context, roles ...metadata.Role) (pair *meta
 		pair = r.linkIn(image).Pair
 		return slices.Contains(roles, pair.Role)
 	}) {
-		_, _ = askAll[[]standing](ctx, r.Links, r.image(), standingsTask, nil) // so that every broker has the role too
+		_, _ = standingsTask.askAll(ctx, r.Links, r.image(), nil) // so that every broker has the role too
 		return pair, nil
 	}
 	return pair, protocol.Errorf(kerr.RequestTimedOut, "The cluster is still %s, and goes on trying. klamm link status says why.", pair.Role)
@@ -155,7 +155,7 @@ func (l *Links) create(ctx context.Context, listener string, command admin.LinkC
 
 // createPair makes the primary's side first, which harms nothing if the rest fails, and which a second try takes up.
 func (l *Links) createPair(ctx context.Context, listener string, s *source, link *metadata.Link) error {
-	peer, err := askPeer[hello](ctx, s, link, 0, helloQuestion, nil)
+	peer, err := helloQuestion.ask(ctx, s, link, nothing{})
 	if err != nil {
 		return fmt.Errorf("broker %d cannot use the source, which for a standby must be Klamm: %w", l.NodeID, err)
 	}
@@ -171,7 +171,7 @@ func (l *Links) createPair(ctx context.Context, listener string, s *source, link
 	reverse := *link
 	reverse.Source, reverse.SourceID = strings.Join(own.Addresses, ","), own.ClusterID
 	reverse.Pair = &metadata.Pair{Role: metadata.Primary, PeerBrokers: own.Brokers}
-	if _, err := askPeer[controller.LinkOutcome](ctx, s, link, changeTimeout, joinQuestion, reverse); err != nil {
+	if _, err := joinQuestion.ask(ctx, s, link, reverse); err != nil {
 		return fmt.Errorf("the source refuses: %w", err)
 	}
 	create.ValidateOnly = false
@@ -192,7 +192,7 @@ func (r *run) alter(ctx context.Context, command admin.LinkCommand) (report admi
 		if link.Pair == nil {
 			_, err = s.describe(ctx, link.SourceID, []string{})
 		} else {
-			_, err = askPeer[hello](ctx, s, link, 0, helloQuestion, nil)
+			_, err = helloQuestion.ask(ctx, s, link, nothing{})
 		}
 		if err != nil {
 			return report, fmt.Errorf("broker %d cannot use the source that way, so nothing was changed; --force skips this check: %w", r.NodeID, err)
@@ -227,14 +227,14 @@ func (r *run) chosen(command admin.LinkCommand) ([]*metadata.Topic, error) {
 }
 
 type acceptRequest struct {
-	Link   string
-	Topics []protocol.UUID
+	Link   string          `cbor:"1,keyasint"`
+	Topics []protocol.UUID `cbor:"2,keyasint"`
 }
 
 type accepted struct {
-	Partitions int
+	Partitions int `cbor:"1,keyasint"`
 	// Replaced are the mirrors whose sources have been made again.
-	Replaced []protocol.UUID
+	Replaced []protocol.UUID `cbor:"2,keyasint,omitempty"`
 }
 
 func (r *run) resume(ctx context.Context, command admin.LinkCommand) (admin.LinkReport, error) {
@@ -252,7 +252,7 @@ func (r *run) resume(ctx context.Context, command admin.LinkCommand) (admin.Link
 		}
 		return report, nil
 	}
-	results, err := askAll[accepted](ctx, r.Links, r.image(), acceptLossTask, acceptRequest{r.started.Name, idsOf(mirrors)})
+	results, err := acceptLossTask.askAll(ctx, r.Links, r.image(), acceptRequest{r.started.Name, idsOf(mirrors)})
 	var all accepted
 	for _, result := range results {
 		all.Partitions, all.Replaced = all.Partitions+result.Partitions, append(all.Replaced, result.Replaced...)

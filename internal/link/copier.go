@@ -210,7 +210,7 @@ func (c *copier) raiseEpochs(copies []*partitionCopy) {
 	var raises []controller.EpochRaise
 	for _, p := range copies {
 		if epoch := p.neededEpoch.Swap(0); epoch > 0 {
-			raises = append(raises, controller.EpochRaise{Replica: controller.Replica(p.partition.ID()), Epoch: epoch})
+			raises = append(raises, controller.EpochRaise{Replica: p.partition.ID(), Epoch: epoch})
 		}
 	}
 	if raises != nil {

@@ -20,8 +20,9 @@ import (
 
 // tail is what a superseded primary's partition holds beyond what the new primary copied.
 type tail struct {
-	ID         protocol.PartitionID
-	Start, End int64
+	ID    protocol.PartitionID `cbor:"1,keyasint"`
+	Start int64                `cbor:"2,keyasint"`
+	End   int64                `cbor:"3,keyasint"`
 }
 
 func (r *run) failback(ctx context.Context, command admin.LinkCommand) (report admin.LinkReport, err error) {
@@ -108,7 +109,7 @@ func (r *run) findTails(ctx context.Context, plan *failbackPlan) ([]tail, error)
 	if _, err := r.awaitStandings(ctx, recoverLimit, plan.shared, isSettled); err != nil {
 		return nil, err
 	}
-	results, err := askAll[tailsFound](ctx, r.Links, r.image(), tailsTask, plan.forks)
+	results, err := tailsTask.askAll(ctx, r.Links, r.image(), plan.forks)
 	var tails []tail
 	missing := 0
 	for _, t := range plan.shared {
@@ -127,8 +128,8 @@ func (r *run) findTails(ctx context.Context, plan *failbackPlan) ([]tail, error)
 }
 
 type tailsFound struct {
-	Checked int
-	Tails   []tail
+	Checked int    `cbor:"1,keyasint"`
+	Tails   []tail `cbor:"2,keyasint,omitempty"`
 }
 
 func forkAt(topic controller.TopicForks, index int32) metadata.Fork {
@@ -201,7 +202,7 @@ func (r *run) copyTails(ctx context.Context, tails []tail) error {
 		for end := kept[to].End; end < t.End && errs[i] == nil; {
 			var read admin.LogRead
 			if read, errs[i] = r.readLog(ctx, t.ID, max(end, t.Start)); errs[i] == nil {
-				end, errs[i] = askLeader[int64](ctx, r.Links, to, appendTask, appendRequest{to, end, read.Batches})
+				end, errs[i] = appendTask.askLeader(ctx, r.Links, to, appendRequest{to, end, read.Batches})
 			}
 		}
 	})
@@ -222,9 +223,9 @@ func (r *run) copyTails(ctx context.Context, tails []tail) error {
 
 // appendRequest adds batches to a salvage topic's partition that ends at End.
 type appendRequest struct {
-	ID      protocol.PartitionID
-	End     int64
-	Batches []byte
+	ID      protocol.PartitionID `cbor:"1,keyasint"`
+	End     int64                `cbor:"2,keyasint"`
+	Batches []byte               `cbor:"3,keyasint"`
 }
 
 func (w worker) appendTail(req appendRequest) (end int64, err error) {
@@ -253,7 +254,7 @@ func (r *run) cutTails(ctx context.Context, pair *metadata.Pair) error {
 		return err
 	}
 	for cleanRounds := 0; cleanRounds < 2; cleanRounds++ {
-		had, err := askAll[bool](ctx, r.Links, plan.image, cutTask, plan.forks)
+		had, err := cutTask.askAll(ctx, r.Links, plan.image, plan.forks)
 		if err != nil {
 			return err
 		}

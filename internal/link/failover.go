@@ -12,7 +12,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/batch"
-	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/flow"
@@ -165,7 +164,7 @@ func (r *run) recoverOnce(ctx context.Context, isLast bool) (failure error) {
 		func() error { return r.endTransactions(ctx, topics) },
 		settle,
 		func() error {
-			_, err := askAll[nothing](ctx, r.Links, r.image(), amendTask, nothing{})
+			_, err := amendTask.askAll(ctx, r.Links, r.image(), nothing{})
 			return err
 		},
 		func() error { return r.syncCopies(ctx) },
@@ -180,25 +179,26 @@ func (r *run) recoverOnce(ctx context.Context, isLast bool) (failure error) {
 
 // transactionsFound is what one broker's partitions hold of transactions.
 type transactionsFound struct {
-	Outcomes []txn.Outcome
-	Open     []openTransaction
+	Outcomes []txn.Outcome `cbor:"1,keyasint,omitempty"`
+	Open     []ending      `cbor:"2,keyasint,omitempty"`
 }
 
-type openTransaction struct {
-	ID       protocol.PartitionID
-	Producer commitlog.ProducerState
-}
-
-// ending is a marker for an open transaction.
+// ending is an open transaction and the marker that is to end it. It is found as an abort in the producer's epoch.
 type ending struct {
-	openTransaction
-	Marker batch.Marker
+	ID               protocol.PartitionID `cbor:"1,keyasint"`
+	FirstOffset      int64                `cbor:"2,keyasint"`
+	ProducerID       int64                `cbor:"3,keyasint"`
+	Epoch            int16                `cbor:"4,keyasint"`
+	CoordinatorEpoch int32                `cbor:"5,keyasint"`
+	Commit           bool                 `cbor:"6,keyasint"`
 }
 
 func (w worker) transactions(topics []protocol.UUID) (found transactionsFound, err error) {
 	for _, p := range w.led(topics...) {
 		for _, producer := range p.Log().OpenTransactions() {
-			found.Open = append(found.Open, openTransaction{p.ID(), producer})
+			found.Open = append(found.Open, ending{
+				ID: p.ID(), FirstOffset: producer.TransactionStart, ProducerID: producer.ID, Epoch: producer.Epoch, CoordinatorEpoch: producer.CoordinatorEpoch,
+			})
 		}
 		if p.Name().Topic == protocol.TransactionTopic {
 			m := txn.New(txn.Settings{})
@@ -214,22 +214,21 @@ func (w worker) transactions(topics []protocol.UUID) (found transactionsFound, e
 // planTransactions decides how each open transaction in the topics ends.
 func (r *run) planTransactions(ctx context.Context, topics []*metadata.Topic) (endings []ending, torn []string, err error) {
 	image := r.image()
-	results, err := askAll[transactionsFound](ctx, r.Links, image, transactionsTask, idsOf(topics))
+	results, err := transactionsTask.askAll(ctx, r.Links, image, idsOf(topics))
 	var outcomes []txn.Outcome
 	var open []txn.Open
 	for _, found := range results {
 		outcomes = append(outcomes, found.Outcomes...)
 		for _, o := range found.Open {
 			if t := image.TopicByID(o.ID.TopicID); t != nil && (r.started.Pair == nil || !t.Mirror.IsFollowing()) { // its own link ends those
-				claim := txn.Claim{ProducerID: o.Producer.ID, TopicPartition: protocol.TopicPartition{Topic: t.Name, Partition: o.ID.Partition}}
-				open = append(open, txn.Open{Claim: claim, Epoch: o.Producer.Epoch, CoordinatorEpoch: o.Producer.CoordinatorEpoch})
-				endings = append(endings, ending{openTransaction: o})
+				claim := txn.Claim{ProducerID: o.ProducerID, TopicPartition: protocol.TopicPartition{Topic: t.Name, Partition: o.ID.Partition}}
+				open, endings = append(open, txn.Open{Claim: claim, Epoch: o.Epoch}), append(endings, o)
 			}
 		}
 	}
 	markers, torn := txn.Settle(outcomes, open)
 	for i := range endings {
-		endings[i].Marker = markers[i]
+		endings[i].Epoch, endings[i].Commit = markers[i].ProducerEpoch, markers[i].Commit
 	}
 	return endings, torn, err
 }
@@ -237,7 +236,7 @@ func (r *run) planTransactions(ctx context.Context, topics []*metadata.Topic) (e
 func (r *run) endTransactions(ctx context.Context, topics []*metadata.Topic) error {
 	endings, _, err := r.planTransactions(ctx, topics)
 	if err == nil && len(endings) > 0 {
-		_, err = askAll[nothing](ctx, r.Links, r.image(), markersTask, endings)
+		_, err = markersTask.askAll(ctx, r.Links, r.image(), endings)
 	}
 	return err
 }
@@ -246,7 +245,8 @@ func (w worker) writeMarkers(endings []ending) (nothing, error) {
 	var errs []error
 	for _, e := range endings {
 		if p, err := w.find(e.ID); err == nil && p.IsLeader() {
-			errs = append(errs, p.EndCopiedTransaction(e.Producer, e.Marker))
+			marker := batch.Marker{ProducerID: e.ProducerID, ProducerEpoch: e.Epoch, CoordinatorEpoch: e.CoordinatorEpoch, Commit: e.Commit}
+			errs = append(errs, p.EndCopiedTransaction(e.FirstOffset, marker))
 		}
 	}
 	return nothing{}, cmp.Or(errs...)

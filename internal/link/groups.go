@@ -44,15 +44,17 @@ type sourceOffset struct {
 
 // groupCopies is one group's share of a round.
 type groupCopies struct {
-	Group  string
-	Copies []offsetCopy
+	Group  string       `cbor:"1,keyasint"`
+	Copies []offsetCopy `cbor:"2,keyasint"`
 }
 
 // offsetCopy is a group.Copy as it is sent.
 type offsetCopy struct {
-	ID       protocol.PartitionID
-	Offset   group.Offset
-	CommitMs int64
+	ID          protocol.PartitionID `cbor:"1,keyasint"`
+	Offset      int64                `cbor:"2,keyasint"`
+	LeaderEpoch int32                `cbor:"3,keyasint"`
+	Metadata    string               `cbor:"4,keyasint,omitempty"`
+	CommitMs    int64                `cbor:"5,keyasint"`
 }
 
 func (r *run) followGroups(ctx context.Context) error {
@@ -113,7 +115,9 @@ func twinsOf(image *metadata.Image, link *metadata.Link, described *sourceTopics
 
 // copyOf holds an offset to what has been copied. It reports false where that is not known.
 func copyOf(o sourceOffset, t *metadata.Topic, ends standings) (offsetCopy, bool) {
-	copied := offsetCopy{ID: protocol.PartitionID{TopicID: t.ID, Partition: o.Partition}, Offset: o.Offset, CommitMs: o.commitMs}
+	copied := offsetCopy{
+		ID: protocol.PartitionID{TopicID: t.ID, Partition: o.Partition}, Offset: o.Offset.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata, CommitMs: o.commitMs,
+	}
 	end := metadata.Fork{Offset: o.Offset.Offset}
 	switch s, isKnown := ends[copied.ID]; {
 	case t.Mirror.IsFollowing() && isKnown:
@@ -127,10 +131,10 @@ func copyOf(o sourceOffset, t *metadata.Topic, ends standings) (offsetCopy, bool
 		return copied, false
 	}
 	if end.Offset < o.Offset.Offset {
-		copied.Offset.Offset, copied.Offset.LeaderEpoch = end.Offset, end.LastEpoch
+		copied.Offset, copied.LeaderEpoch = end.Offset, end.LastEpoch
 	}
-	if copied.Offset.LeaderEpoch > t.Partition(o.Partition).LeaderEpoch {
-		copied.Offset.LeaderEpoch = -1 // its consumer would wait for metadata with that epoch
+	if copied.LeaderEpoch > t.Partition(o.Partition).LeaderEpoch {
+		copied.LeaderEpoch = -1 // its consumer would wait for metadata with that epoch
 	}
 	return copied, end.Offset >= 0
 }
@@ -234,7 +238,7 @@ func (r *run) commitCopies(ctx context.Context, byGroup map[string][]offsetCopy)
 	errs := make([]error, len(byLeader))
 	flow.InParallel(parallelism, slices.Collect(maps.Keys(byLeader)), func(i int, leader int32) {
 		for chunk := range slices.Chunk(byLeader[leader], 500) {
-			_, err := ask[nothing](ctx, r.Links, image, leader, copyOffsetsTask, chunk)
+			_, err := copyOffsetsTask.ask(ctx, r.Links, image, leader, chunk)
 			errs[i] = cmp.Or(errs[i], err)
 		}
 	})
@@ -248,7 +252,8 @@ func (w worker) copyOffsets(groups []groupCopies) (nothing, error) {
 		for _, c := range g.Copies {
 			if t := w.image.TopicByID(c.ID.TopicID); t != nil {
 				name := protocol.TopicPartition{Topic: t.Name, Partition: c.ID.Partition}
-				copies = append(copies, group.Copy{TopicPartition: name, TopicID: t.ID, Offset: c.Offset, TimestampMs: c.CommitMs})
+				offset := group.Offset{Offset: c.Offset, LeaderEpoch: c.LeaderEpoch, Metadata: c.Metadata}
+				copies = append(copies, group.Copy{TopicPartition: name, TopicID: t.ID, Offset: offset, TimestampMs: c.CommitMs})
 			}
 		}
 		errs[i] = w.Groups.CopyOffsets(w.ctx, g.Group, copies)

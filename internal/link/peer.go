@@ -18,34 +18,41 @@ import (
 
 // This file holds the requests between the two clusters of a pair.
 
-// The questions.
-const (
-	helloQuestion  = "hello"
-	joinQuestion   = "join"
-	imageQuestion  = "image"
-	endsQuestion   = "ends"
-	yieldQuestion  = "yield"
-	demoteQuestion = "demote"
-	copiedQuestion = "copied"
+// question is one that takes a Q and is answered with an R. Its name is sent.
+type question[Q, R any] struct {
+	name string
+	// extra is the time that the peer may take over it, beyond the usual patience.
+	extra time.Duration
+}
+
+var (
+	helloQuestion  = question[nothing, hello]{"hello", 0}
+	joinQuestion   = question[metadata.Link, controller.LinkOutcome]{"join", changeTimeout}
+	imageQuestion  = question[imageRequest, imageNews]{"image", imageHold}
+	endsQuestion   = question[nothing, primaryEnds]{"ends", settleWait}
+	yieldQuestion  = question[attempt, primaryEnds]{"yield", changeTimeout / 3}
+	demoteQuestion = question[attempt, nothing]{"demote", changeTimeout / 3}
+	copiedQuestion = question[nothing, []standing]{"copied", 0}
 )
 
 type peerRequest struct {
-	Question string
+	Question string `cbor:"1,keyasint"`
 	// To is the id of the cluster that is meant, or empty while that is not known.
-	To string
+	To string `cbor:"2,keyasint,omitempty"`
 	// Link is the id that the link has on both sides. Hello and join need none.
-	Link protocol.UUID
-	Body cbor.RawMessage
+	Link protocol.UUID   `cbor:"3,keyasint"`
+	Body cbor.RawMessage `cbor:"4,keyasint"`
 }
 
 // hello is what a cluster says of itself.
 type hello struct {
-	ClusterID, PublicID string
-	Brokers             []int32
+	ClusterID string  `cbor:"1,keyasint"`
+	PublicID  string  `cbor:"2,keyasint"`
+	Brokers   []int32 `cbor:"3,keyasint"`
 	// Addresses are those of its unfenced brokers on the listener that was asked.
-	Addresses []string
+	Addresses []string `cbor:"4,keyasint,omitempty"`
 	// Link is its standby link, if it has one, without the client's properties.
-	Link *metadata.Link
+	Link *metadata.Link `cbor:"5,keyasint,omitempty"`
 }
 
 // ServePeer answers a request with PeerKey that came in on the named listener.
@@ -55,9 +62,9 @@ func (l *Links) ServePeer(ctx context.Context, listener string, private *wire.Pr
 		switch link := image.StandbyLink(); {
 		case req.To != "" && req.To != image.ClusterID().String():
 			return nil, protocol.Errorf(kerr.InconsistentClusterID, "The link's address leads to cluster %s, and not to its peer, %s.", image.ClusterID(), req.To)
-		case req.Question == helloQuestion:
+		case req.Question == helloQuestion.name:
 			return helloOf(image, listener), nil
-		case req.Question == joinQuestion:
+		case req.Question == joinQuestion.name:
 			return with(req.Body, func(link metadata.Link) (controller.LinkOutcome, error) {
 				return l.changeLink(ctx, controller.LinkChange{Name: link.Name, Create: &controller.NewLink{Link: link}})
 			})
@@ -69,19 +76,17 @@ func (l *Links) ServePeer(ctx context.Context, listener string, private *wire.Pr
 			return nil, err
 		}
 		switch req.Question {
-		case imageQuestion:
-			return with(req.Body, func(have uint64) (imageNews, error) { return l.imageSince(ctx, have, listener), nil })
-		case endsQuestion:
+		case imageQuestion.name:
+			return with(req.Body, func(req imageRequest) (imageNews, error) { return l.imageSince(ctx, req.Have, listener), nil })
+		case endsQuestion.name:
 			return r.ends(ctx)
-		case copiedQuestion:
+		case copiedQuestion.name:
 			return r.copied(ctx)
-		case yieldQuestion:
-			return with(req.Body, func(step controller.PairStep) (primaryEnds, error) { return r.yield(ctx, step) })
-		case demoteQuestion:
-			return with(req.Body, func(step controller.PairStep) (nothing, error) {
-				step.From, step.To = metadata.Yielding, metadata.Standby
-				_, err := r.change(ctx, controller.LinkChange{Step: &step})
-				return nothing{}, err
+		case yieldQuestion.name:
+			return with(req.Body, func(a attempt) (primaryEnds, error) { return r.yield(ctx, a) })
+		case demoteQuestion.name:
+			return with(req.Body, func(a attempt) (nothing, error) {
+				return nothing{}, r.obeyPeer(ctx, a, metadata.Yielding, metadata.Standby)
 			})
 		}
 		return nil, protocol.Errorf(kerr.UnsupportedVersion, "This broker does not know the question %q.", req.Question)
@@ -110,10 +115,10 @@ func addressesOf(image *metadata.Image, listener string) (addresses []string) {
 	return addresses
 }
 
-// askPeer puts a question to any broker of the other cluster, which may take extra time over it.
-func askPeer[R any](ctx context.Context, s *source, link *metadata.Link, extra time.Duration, question string, body any) (result R, err error) {
-	req := peerRequest{Question: question, To: link.SourceID, Link: link.ID, Body: quorum.Encode(body)}
-	err = s.any(ctx, extra, func(ctx context.Context, broker kmsg.Requestor) (err error) {
+// ask puts the question to any broker of the other cluster.
+func (q question[Q, R]) ask(ctx context.Context, s *source, link *metadata.Link, body Q) (result R, err error) {
+	req := peerRequest{Question: q.name, To: link.SourceID, Link: link.ID, Body: quorum.Encode(body)}
+	err = s.any(ctx, q.extra, func(ctx context.Context, broker kmsg.Requestor) (err error) {
 		result, err = admin.AskPrivate[R](ctx, broker, PeerKey, req)
 		return err
 	})
@@ -122,7 +127,7 @@ func askPeer[R any](ctx context.Context, s *source, link *metadata.Link, extra t
 
 // greet returns the peer's side of the link.
 func (r *run) greet(ctx context.Context) (hello, error) {
-	h, err := askPeer[hello](ctx, r.source, r.started, 0, helloQuestion, nil)
+	h, err := helloQuestion.ask(ctx, r.source, r.started, nothing{})
 	if err == nil && (h.Link == nil || h.Link.ID != r.started.ID) {
 		err = errUnlinked
 	}

@@ -93,14 +93,14 @@ func (r *run) endCopies(ctx context.Context, mirrors []*metadata.Topic) (standin
 func (r *run) abortCopied(ctx context.Context, endings []ending, before standings) error {
 	var copied []ending
 	for _, e := range endings {
-		if e.Producer.TransactionStart < before[e.ID].End {
+		if e.FirstOffset < before[e.ID].End {
 			copied = append(copied, e)
 		}
 	}
 	if copied == nil {
 		return nil
 	}
-	_, err := askAll[nothing](ctx, r.Links, r.image(), markersTask, copied)
+	_, err := markersTask.askAll(ctx, r.Links, r.image(), copied)
 	return err
 }
 
@@ -149,7 +149,7 @@ func (r *run) drain(ctx context.Context, command admin.LinkCommand) (mirrors []*
 	}
 	endings, _, err := r.planTransactions(ctx, mirrors)
 	if err == nil && len(endings) > 0 {
-		err = fmt.Errorf("producer %d has a transaction open at the source; wait for it to end", endings[0].Producer.ID)
+		err = fmt.Errorf("producer %d has a transaction open at the source; wait for it to end", endings[0].ProducerID)
 	}
 	return mirrors, active, err
 }

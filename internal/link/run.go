@@ -42,9 +42,9 @@ type run struct {
 // runNotes is what a link's status shows of the work that is not about one partition.
 type runNotes struct {
 	// Problems holds, by the kind of work, why its last round failed.
-	Problems       map[string]string
-	Skipped        map[string]string
-	GroupsCopiedMs int64
+	Problems       map[string]string `cbor:"1,keyasint,omitempty"`
+	Skipped        map[string]string `cbor:"2,keyasint,omitempty"`
+	GroupsCopiedMs int64             `cbor:"3,keyasint,omitempty"`
 }
 
 func (l *Links) startRun(link *metadata.Link) *run {

@@ -18,13 +18,13 @@ import (
 
 // brokerStatus is one broker's part of a link's status.
 type brokerStatus struct {
-	Notes      runNotes
-	Partitions []partitionStatus
+	Notes      runNotes          `cbor:"1,keyasint"`
+	Partitions []partitionStatus `cbor:"2,keyasint,omitempty"`
 }
 
 type partitionStatus struct {
-	TopicID protocol.UUID
-	Status  admin.MirrorPartition
+	TopicID protocol.UUID         `cbor:"1,keyasint"`
+	Status  admin.MirrorPartition `cbor:"2,keyasint"`
 }
 
 func (w worker) status(name string) (s brokerStatus, err error) {
@@ -55,7 +55,7 @@ func (l *Links) describe(ctx context.Context, image *metadata.Image, link *metad
 		Name: link.Name, Source: link.Source, SourceID: link.SourceID, Topics: link.Topics, Prefix: link.Prefix,
 		BytesPerSecond: link.BytesPerSecond, CopiesAccess: link.CopiesAccess, Mirrors: []admin.Mirror{},
 	}
-	results, err := askAll[brokerStatus](ctx, l, image, statusTask, link.Name)
+	results, err := statusTask.askAll(ctx, l, image, link.Name)
 	if err != nil {
 		d.Problems = append(d.Problems, err.Error())
 	}

@@ -36,10 +36,16 @@ func yieldLimit(image *metadata.Image) time.Duration {
 	return limit
 }
 
+// attempt names a switchover to the primary.
+type attempt struct {
+	Generation int64         `cbor:"1,keyasint"`
+	ID         protocol.UUID `cbor:"2,keyasint"`
+}
+
 // primaryEnds is where all of a primary's logs end, as of an entry of its metadata.
 type primaryEnds struct {
-	Index uint64
-	Ends  []standing
+	Index uint64     `cbor:"1,keyasint"`
+	Ends  []standing `cbor:"2,keyasint"`
 }
 
 // switchover first lets the copy catch up while the primary still takes writes, which keeps the pause short.
@@ -68,8 +74,8 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 		if peer == nil {
 			return report, errNoPrimary
 		}
-		attempt := controller.NextAttempt(own.Attempt, peer.StandbyLink().Pair.Attempt, protocol.NewUUID())
-		if err := r.step(ctx, own, controller.PairStep{To: metadata.TakingOver, Attempt: attempt}); err != nil {
+		id := controller.NextAttempt(own.Attempt, peer.StandbyLink().Pair.Attempt, protocol.NewUUID())
+		if err := r.step(ctx, own, controller.PairStep{To: metadata.TakingOver, Attempt: id}); err != nil {
 			return report, err
 		}
 	}
@@ -82,7 +88,7 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 }
 
 func (r *run) rehearse(ctx context.Context) error {
-	ends, err := askPeer[primaryEnds](ctx, r.source, r.started, settleWait, endsQuestion, nil)
+	ends, err := endsQuestion.ask(ctx, r.source, r.started, nothing{})
 	if err != nil {
 		return err
 	}
@@ -137,10 +143,15 @@ func (r *run) endsOnce(ctx context.Context, object func(protocol.PartitionID, re
 	return ends, nil
 }
 
+// obeyPeer takes a step of a switchover on the primary.
+func (r *run) obeyPeer(ctx context.Context, a attempt, from, to metadata.Role) error {
+	_, err := r.change(ctx, controller.LinkChange{Step: &controller.PairStep{From: from, To: to, Generation: a.Generation, Attempt: a.ID}})
+	return err
+}
+
 // yield fences the primary, lets the writes that it has accepted commit, and returns the ends that are then final.
-func (r *run) yield(ctx context.Context, step controller.PairStep) (primaryEnds, error) {
-	step.From, step.To = metadata.Primary, metadata.Yielding
-	if _, err := r.change(ctx, controller.LinkChange{Step: &step}); err != nil {
+func (r *run) yield(ctx context.Context, a attempt) (primaryEnds, error) {
+	if err := r.obeyPeer(ctx, a, metadata.Primary, metadata.Yielding); err != nil {
 		return primaryEnds{}, err
 	}
 	// Should the fence be lifted meanwhile, these ends are not final. The demotion is then refused.
@@ -173,7 +184,7 @@ func (r *run) takeOver(ctx context.Context, pair *metadata.Pair) error {
 	defer cancel()
 	var cause error
 	for {
-		ends, err := askPeer[primaryEnds](trying, r.source, r.started, changeTimeout/3, yieldQuestion, controller.PairStep{Generation: pair.Generation, Attempt: pair.Attempt})
+		ends, err := yieldQuestion.ask(trying, r.source, r.started, attempt{pair.Generation, pair.Attempt})
 		if err == nil {
 			err = r.catchUp(trying, settleWait, ends, isSame)
 		}
@@ -204,7 +215,7 @@ func isFinal(err error) bool {
 
 // demotePeer cannot be given up without an answer: the peer may be standing by already.
 func (r *run) demotePeer(ctx context.Context, pair *metadata.Pair) error {
-	_, err := askPeer[nothing](ctx, r.source, r.started, changeTimeout/3, demoteQuestion, controller.PairStep{Generation: pair.Generation, Attempt: pair.Attempt})
+	_, err := demoteQuestion.ask(ctx, r.source, r.started, attempt{pair.Generation, pair.Attempt})
 	switch {
 	case err == nil:
 		return r.step(ctx, pair, controller.PairStep{To: metadata.Primary})

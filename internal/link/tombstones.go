@@ -22,7 +22,7 @@ func (l *Links) Copied(ctx context.Context) func(protocol.PartitionID) int64 {
 	}
 	ends := map[protocol.PartitionID]int64{}
 	if r := l.allRuns()[link.Name]; r != nil {
-		all, _ := askPeer[[]standing](ctx, r.source, r.started, 0, copiedQuestion, nil) // the link's status tells of its trouble
+		all, _ := copiedQuestion.ask(ctx, r.source, r.started, nothing{}) // the link's status tells of its trouble
 		for _, s := range all {
 			ends[s.ID] = s.Committed.Offset
 		}
@@ -36,7 +36,7 @@ func (r *run) copied(ctx context.Context) ([]standing, error) {
 	if !image.Role().Follows() { // its logs may end in records of its own
 		return nil, protocol.Errorf(kerr.PolicyViolation, "The other cluster is %s, and not the standby.", image.Role())
 	}
-	results, _ := askAll[[]standing](ctx, r.Links, image, compactedTask, nothing{})
+	results, _ := compactedTask.askAll(ctx, r.Links, image, nothing{})
 	return slices.Concat(results...), nil
 }
 

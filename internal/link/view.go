@@ -16,11 +16,17 @@ import (
 // imageHold is how long a request for the image waits for a change.
 const imageHold = time.Second
 
+// imageRequest names the entry of the primary's metadata log up to which the asker has it.
+type imageRequest struct {
+	Have uint64 `cbor:"1,keyasint"`
+}
+
 // imageNews leads from the image that the asker has, or from the empty one, to a later. It is zero if there is none.
 type imageNews struct {
-	From, To uint64
-	Since    []byte
-	Listener string
+	From     uint64 `cbor:"1,keyasint"`
+	To       uint64 `cbor:"2,keyasint"`
+	Since    []byte `cbor:"3,keyasint"`
+	Listener string `cbor:"4,keyasint"`
 }
 
 func (l *Links) imageSince(ctx context.Context, have uint64, listener string) imageNews {
@@ -52,7 +58,7 @@ func (r *run) readPeerImage(ctx context.Context) error {
 	if peer := r.peer.Load(); peer != nil {
 		before = peer.Image
 	}
-	news, err := askPeer[imageNews](ctx, r.source, r.started, imageHold, imageQuestion, before.Index())
+	news, err := imageQuestion.ask(ctx, r.source, r.started, imageRequest{before.Index()})
 	if err == nil {
 		r.peerHeardMs.Store(time.Now().UnixMilli())
 	}

@@ -102,7 +102,7 @@ func (n *Node) memberOptions(b *broker, dataDirs []*logdirs.Dir) cluster.MemberO
 	}
 	for _, stored := range n.dirs.Stored() {
 		if !stored.IsListed {
-			options.Found = append(options.Found, controller.Placed{Replica: controller.Replica(stored.ID), Dir: stored.DirID})
+			options.Found = append(options.Found, controller.Placed{Replica: stored.ID, Dir: stored.DirID})
 		}
 	}
 	for _, dir := range dataDirs {

@@ -52,8 +52,8 @@ func (id UUID) String() string { return base64.RawURLEncoding.EncodeToString(id[
 
 // TopicPartition names a partition as people do. A topic that is deleted and made again reuses it.
 type TopicPartition struct {
-	Topic     string
-	Partition int32
+	Topic     string `cbor:"1,keyasint"`
+	Partition int32  `cbor:"2,keyasint"`
 }
 
 // String returns "topic-partition", which is also the name of the partition's directory.
@@ -63,8 +63,8 @@ func (tp TopicPartition) String() string {
 
 // PartitionID names a partition for good: no later topic shares it.
 type PartitionID struct {
-	TopicID   UUID
-	Partition int32
+	TopicID   UUID  `cbor:"1,keyasint"`
+	Partition int32 `cbor:"2,keyasint"`
 }
 
 // ByTopic yields each run of partitions that have one topic, as requests and records list them.

@@ -49,15 +49,17 @@ func (p *Partition) IsWritable() bool {
 
 // Standing is a leader's log at one moment.
 type Standing struct {
-	Start, End int64
-	LastEpoch  int32
+	Start     int64 `cbor:"1,keyasint"`
+	End       int64 `cbor:"2,keyasint"`
+	LastEpoch int32 `cbor:"3,keyasint"`
 	// LeaderEpoch is that of the leadership, which began with the log at Inherited.
-	LeaderEpoch int32
+	LeaderEpoch int32         `cbor:"4,keyasint"`
+	Inherited   metadata.Fork `cbor:"5,keyasint"`
 	// Committed ends at the high watermark.
-	Inherited, Committed metadata.Fork
+	Committed metadata.Fork `cbor:"6,keyasint"`
 	// IsSettled says that the log is committed, and that no in-sync replica holds more: without a new write, no
 	// election can change it.
-	IsSettled bool
+	IsSettled bool `cbor:"7,keyasint"`
 }
 
 // Standing fails unless this broker leads.
@@ -173,7 +175,7 @@ func (p *Partition) checkRepair() error {
 
 // EndCopiedTransaction appends a marker for a transaction that began at a source, if that is still open. It is for
 // a failover, or for a mirror that has been promoted.
-func (p *Partition) EndCopiedTransaction(open commitlog.ProducerState, marker batch.Marker) error {
+func (p *Partition) EndCopiedTransaction(firstOffset int64, marker batch.Marker) error {
 	allow := func() error {
 		if p.access.Writes {
 			return nil
@@ -181,7 +183,7 @@ func (p *Partition) EndCopiedTransaction(open commitlog.ProducerState, marker ba
 		return p.checkRepair()
 	}
 	_, err := p.appendAsLeader(-1, allow, func(now time.Time) (err error) {
-		if slices.ContainsFunc(p.log.OpenTransactions(), func(t commitlog.ProducerState) bool { return t.TransactionStart == open.TransactionStart }) {
+		if slices.ContainsFunc(p.log.OpenTransactions(), func(t commitlog.ProducerState) bool { return t.TransactionStart == firstOffset }) {
 			_, err = p.log.AppendInternal(batch.BuildMarker(marker, now.UnixMilli()), p.leaderEpoch, now)
 		}
 		return err

@@ -18,15 +18,15 @@ const tornWindow = time.Minute
 
 // Outcome is what the copy of __transaction_state knows of a producer's latest transaction.
 type Outcome struct {
-	ID         string
-	ProducerID int64
-	UpdatedMs  int64
-	IsOngoing  bool
+	ID         string `cbor:"1,keyasint"`
+	ProducerID int64  `cbor:"2,keyasint"`
+	UpdatedMs  int64  `cbor:"3,keyasint"`
+	IsOngoing  bool   `cbor:"4,keyasint"`
 	// Commits says that the records of the epoch before MarkerEpoch are of a committed transaction, if they are in one
 	// of Partitions or that is nil.
-	Commits     bool
-	MarkerEpoch int16
-	Partitions  []protocol.TopicPartition
+	Commits     bool                      `cbor:"5,keyasint"`
+	MarkerEpoch int16                     `cbor:"6,keyasint"`
+	Partitions  []protocol.TopicPartition `cbor:"7,keyasint,omitempty"`
 }
 
 // Outcomes lists every id's.
@@ -49,11 +49,10 @@ func (m *Machine) Outcomes() (all []Outcome) {
 // Open is a transaction that is open in the copy of a partition.
 type Open struct {
 	Claim
-	Epoch            int16
-	CoordinatorEpoch int32
+	Epoch int16
 }
 
-// Settle returns a marker for each open transaction, and the ids of those that may be torn.
+// Settle returns a marker for each open transaction, without a coordinator's epoch, and the ids of those that may be torn.
 func Settle(outcomes []Outcome, open []Open) (markers []batch.Marker, torn []string) {
 	byProducer, newestMs := map[int64]Outcome{}, int64(0)
 	for _, o := range outcomes {
@@ -65,7 +64,7 @@ func Settle(outcomes []Outcome, open []Open) (markers []batch.Marker, torn []str
 		}
 	}
 	for _, t := range open {
-		marker := batch.Marker{ProducerID: t.ProducerID, ProducerEpoch: t.Epoch, CoordinatorEpoch: t.CoordinatorEpoch}
+		marker := batch.Marker{ProducerID: t.ProducerID, ProducerEpoch: t.Epoch}
 		o, isKnown := byProducer[t.ProducerID]
 		if o.Commits && o.MarkerEpoch-1 == t.Epoch && (len(o.Partitions) == 0 || slices.Contains(o.Partitions, t.TopicPartition)) {
 			marker.Commit, marker.ProducerEpoch = true, o.MarkerEpoch

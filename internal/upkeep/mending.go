@@ -119,7 +119,7 @@ func (u *Upkeep) reviveAll() {
 		}
 		if claimants := described.Claimants(); len(claimants) > 1 && slices.Contains(claimants, u.NodeID) {
 			ctx, cancel := context.WithTimeout(u.ctx, peerTimeout)
-			_ = u.controller.Place(ctx, controller.Placed{Replica: controller.Replica(offline.ID)}, described.PartitionEpoch) // else the next try
+			_ = u.controller.Place(ctx, controller.Placed{Replica: offline.ID}, described.PartitionEpoch) // else the next try
 			cancel()
 		}
 		if _, isDamaged := errors.AsType[*commitlog.DamageError](offline.Cause); isDamaged || vfs.IsShortage(offline.Cause) {

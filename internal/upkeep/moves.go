@@ -144,7 +144,7 @@ func (u *Upkeep) place(ctx context.Context, p *replica.Partition, dir protocol.U
 	if described == nil {
 		return kerr.UnknownTopicOrPartition
 	}
-	return u.controller.Place(ctx, controller.Placed{Replica: controller.Replica(p.ID()), Dir: dir}, described.PartitionEpoch)
+	return u.controller.Place(ctx, controller.Placed{Replica: p.ID(), Dir: dir}, described.PartitionEpoch)
 }
 
 // switchOver returns once the replica has been opened from its new directory, or is certain never to be.

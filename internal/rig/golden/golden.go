@@ -1,5 +1,5 @@
-// Package golden checks files that hold both a test's commands and what they must cause. It is apart from rig so
-// that the packages which rig imports can use it.
+// Package golden checks files that hold both a test's commands and what they must cause, or that pin an encoding. It
+// is apart from rig so that the packages which rig imports can use it.
 package golden
 
 import (
@@ -20,20 +20,23 @@ func Run(t *testing.T, play func(script string) string) {
 		t.Fatal("no scenarios")
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			data, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			want := strings.ReplaceAll(string(data), "\r\n", "\n")
-			got := play(want)
-			if *update {
-				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
-					t.Fatal(err)
-				}
-			} else if got != want {
-				t.Errorf("what happened differs from the file:\n%s", got)
-			}
-		})
+		t.Run(filepath.Base(path), func(t *testing.T) { check(t, path, play) })
+	}
+}
+
+func check(t *testing.T, path string, play func(script string) string) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := strings.ReplaceAll(string(data), "\r\n", "\n")
+	got := play(want)
+	if *update {
+		if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	} else if got != want {
+		t.Errorf("what happened differs from the file:\n%s", got)
 	}
 }
