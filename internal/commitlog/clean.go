@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/batch"
-	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // Compaction is a topic's settings for cleaning.
@@ -173,7 +172,7 @@ func (c *cleaner) each(input sealed, visit func(b batch.Batch, position int64) e
 	if err == nil && end.position == input.sizeBytes && end.offset != input.endOffset {
 		err = errWrongEnd(input.seg, end, input.endOffset)
 	}
-	if err = asDamage(err, input.seg, end.position); isDamage(err) {
+	if IsDamage(err) {
 		c.log.mu.Lock()
 		defer c.log.mu.Unlock()
 		return c.log.suspect(input.seg, input.cuts, err)
@@ -255,17 +254,13 @@ func (c *cleaner) cleanSome(inputs []sealed) (rest []sealed, err error) {
 // holdMarkersFor keeps the markers of the transactions that a segment's state file has as open. Without them a replay
 // from that file would leave those open for good.
 func (c *cleaner) holdMarkersFor(seg *segment) error {
-	payload, err := vfs.ReadChecked(c.log.fs(), c.log.segmentPath(seg.base, stateSuffix))
-	if vfs.IsShortage(err) {
-		return asDiskError(err)
-	}
-	atBase, _ := parseState(payload)
+	atBase, _, err := c.log.readState(seg.base)
 	for id, p := range atBase.producers {
 		if p.inTransaction() {
 			c.open[id] = remains{hadRecords: true, hasRecords: true}
 		}
 	}
-	return nil
+	return err
 }
 
 func (c *cleaner) merges(w *rewrite, next sealed) bool {

@@ -1,6 +1,10 @@
 package commitlog
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/klamm-io/klamm/internal/vfs"
+)
 
 // sideFormat is the first number in every file beside the segments, and in a checkpoint.
 const sideFormat = 1
@@ -24,6 +28,15 @@ func flag(set bool) int64 {
 type decoder struct {
 	rest []byte
 	bad  bool
+}
+
+// readSide takes a file that is missing or damaged for bad input. It fails for one that is only out of reach.
+func (l *Log) readSide(name string) (*decoder, error) {
+	payload, err := vfs.ReadChecked(l.fs(), name)
+	if !vfs.IsOutOfReach(err) {
+		err = nil
+	}
+	return newDecoder(payload), asDiskError(err)
 }
 
 func newDecoder(payload []byte) *decoder {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"syscall"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -25,6 +24,8 @@ type DamageError struct {
 	File     string
 	Position int64
 	Cause    string
+	// isUnreadable is set for a missing file or a bad sector, which no crash explains.
+	isUnreadable bool
 }
 
 func (e *DamageError) Error() string {
@@ -37,17 +38,16 @@ func damaged(file string, position int64, format string, args ...any) error {
 	return &DamageError{File: file, Position: position, Cause: fmt.Sprintf(format, args...)}
 }
 
-func isDamage(err error) bool {
+// IsDamage reports whether err wraps a DamageError.
+func IsDamage(err error) bool {
 	_, ok := errors.AsType[*DamageError](err)
 	return ok
 }
 
-// asDamage takes a closed file's absence, or a sector that cannot be read, for damage at a position.
-func asDamage(err error, seg *segment, position int64) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EIO) {
-		return damaged(seg.file.Name(), position, "%v", err)
-	}
-	return err
+// mayBeTear reports whether err is damage of a kind that a power cut leaves in what was not synced.
+func mayBeTear(err error) bool {
+	damage, ok := errors.AsType[*DamageError](err)
+	return ok && !damage.isUnreadable
 }
 
 // diskError is a failure of the file system, which clients see as KAFKA_STORAGE_ERROR.

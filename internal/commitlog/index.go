@@ -115,7 +115,7 @@ func rebuildIndex(all stretch, intervalBytes int) (*index, error) {
 		maxTimestamp = max(maxTimestamp, s.header.MaxTimestamp())
 		return nil
 	})
-	if isDamage(err) {
+	if IsDamage(err) {
 		err = nil
 	}
 	return x, err
@@ -149,8 +149,7 @@ func (l *Log) writeIndex(seg *segment, entries []indexEntry) error {
 
 // readIndex returns nil unless the file is sound.
 func (l *Log) readIndex(all stretch) *index {
-	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(all.seg.base, indexSuffix))
-	d := newDecoder(payload)
+	d, _ := l.readSide(l.segmentPath(all.seg.base, indexSuffix)) // whatever the cause, the segment has it all
 	x := &index{entries: make([]indexEntry, d.count())}
 	last := indexEntry{boundary: all.seg.begin()}
 	for i := range x.entries {

@@ -243,10 +243,10 @@ func TestReadersNeverGetOtherRecords(t *testing.T) {
 	repeat(func() {
 		offset := (r.StartOffset() + r.EndOffset()) / 2
 		got, _, err := r.read(ReadRequest{Offset: offset, Limit: math.MaxInt64, MaxBytes: 1000})
-		if isDamage(err) || len(got) > 0 && batch.Batch(got).MaxTimestamp() != 1000+offset {
+		if IsDamage(err) || len(got) > 0 && batch.Batch(got).MaxTimestamp() != 1000+offset {
 			t.Errorf("a read at %d got other records, or %v", offset, err)
 		}
-		if found, ok, err := r.OffsetForTime(1000+offset, math.MaxInt64); isDamage(err) || ok && found.Timestamp != 1000+found.Offset {
+		if found, ok, err := r.OffsetForTime(1000+offset, math.MaxInt64); IsDamage(err) || ok && found.Timestamp != 1000+found.Offset {
 			t.Errorf("a search found %+v, %v", found, err)
 		}
 	})

@@ -24,9 +24,8 @@ var ErrNoIdentity = errors.New("the directory does not say which topic it belong
 // meta is all that cannot be derived from the segments.
 type meta struct {
 	topicID protocol.UUID
-	// generation is drawn anew whenever batches are cut from the end or a segment is replaced, which
-	// voids every checkpoint and
-	// recovery point taken before, wherever it is kept. It is never 0.
+	// generation is drawn anew whenever batches are cut from the end or a segment is replaced, which voids every
+	// checkpoint and recovery point taken before, wherever it is kept. It is never 0.
 	generation int64
 	start      int64
 	// synced is a recovery point: damage below it is not a torn tail.
@@ -130,11 +129,10 @@ func (l *Log) noteRecoveryPoint(generation, offset int64) {
 	_ = vfs.WriteUnsynced(l.fs(), l.path(recoveryPointName), put(nil, sideFormat, generation, offset))
 }
 
-func (l *Log) notedRecoveryPoint() int64 {
-	payload, _ := vfs.ReadChecked(l.fs(), l.path(recoveryPointName))
-	d := newDecoder(payload)
+func (l *Log) notedRecoveryPoint() (int64, error) {
+	d, err := l.readSide(l.path(recoveryPointName))
 	if generation, offset := d.next(), d.next(); d.finished() && generation == l.meta.generation {
-		return offset
+		return offset, nil
 	}
-	return 0
+	return 0, err
 }

@@ -88,7 +88,11 @@ func (r *recovery) run(stored Checkpoint, survey *Survey) (err error) {
 	vouched := r.checkpoint.generation != 0
 	r.point = max(r.meta.synced, r.checkpoint.end)
 	if r.owner == nil {
-		r.point = max(r.point, r.notedRecoveryPoint())
+		noted, err := r.notedRecoveryPoint()
+		if err != nil {
+			return err
+		}
+		r.point = max(r.point, noted)
 	}
 	// After kill -9 the files are all there, but nobody has synced them.
 	r.unsyncedDir, r.unsyncedNew = true, !vouched
@@ -159,7 +163,7 @@ func (r *recovery) list(files []surveyed) {
 }
 
 // readSegments finds the longest sound run of batches.
-func (r *recovery) readSegments() error {
+func (r *recovery) readSegments() (err error) {
 	if len(r.bases) == 0 {
 		return nil
 	}
@@ -169,9 +173,10 @@ func (r *recovery) readSegments() error {
 	}
 	if !r.restore() {
 		r.dropSegments(0)
-		r.misfits = nil
-		r.state, _ = r.readState(r.bases[0])
-		r.changed = true
+		r.misfits, r.changed = nil, true
+		if r.state, _, err = r.readState(r.bases[0]); err != nil {
+			return err
+		}
 	}
 	for i := max(0, len(r.segments)-1); i < len(r.bases) && r.torn == nil; i++ {
 		if i == len(r.segments) {
@@ -181,7 +186,7 @@ func (r *recovery) readSegments() error {
 			}
 			r.addSegment(r.bases[i])
 		}
-		if err := r.replay(r.segments[i], r.sizes[r.bases[i]]); isDamage(err) {
+		if err := r.replay(r.segments[i], r.sizes[r.bases[i]]); mayBeTear(err) {
 			r.torn = err
 		} else if err != nil {
 			return err

@@ -3,12 +3,15 @@ package commitlog
 import (
 	"math"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 func (r *rig) refuses(b batch.Batch, now time.Time, want error) {
@@ -139,5 +142,33 @@ func TestMarkerOfAnOlderCoordinatorIsRefused(t *testing.T) {
 		appended, err := r.AppendInternal(sentInTransaction(1, 2, -1), 0, testNow)
 		r.must(err)
 		equal(t, "a coordinator's batch taken for a retry", appended.Duplicate, false)
+	}
+}
+
+func TestAShortageOfDescriptorsDoesNotMakeALogForgetProducers(t *testing.T) {
+	for name, work := range map[string]func(*rig) error{
+		"open":     func(r *rig) error { r.stored = nil; return r.reopen(r.disk) },
+		"truncate": func(r *rig) error { return r.Truncate(6) },
+		"delete":   func(r *rig) error { return r.AdvanceStart(6) },
+	} {
+		r := newRig(t, Config{SegmentBytes: 400})
+		r.append(sent(1, 0, 0), 4)
+		r.fill(5, 4)
+		r.append(sent(2, 0, 0), 4)
+		r.SetHighWatermark(6)
+		r.must(r.AdvanceStart(2))
+		r.checkpoint()
+		r.disk.SetFault(func(op vfs.Op, name string) error {
+			if op == vfs.OpOpen && strings.HasSuffix(name, stateSuffix) {
+				return syscall.EMFILE
+			}
+			return nil
+		})
+		if err := work(r); !vfs.IsShortage(err) || len(r.failures) > 0 {
+			t.Fatalf("%s: got the error %v, and the disk failed with %v", name, err, r.failures)
+		}
+		r.disk.SetFault(nil)
+		r.must(work(r))
+		equal(t, name+", then a retry", r.on(r.disk.Kill(), nil).append(sent(1, 0, 0), 4), retryOf(0))
 	}
 }

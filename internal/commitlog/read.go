@@ -61,11 +61,11 @@ func (l *Log) readSegment(seg *segment, req ReadRequest) (r Range, err error) {
 	if r.from, _, err = l.seek(seg, seg.begin(), offsetGoal(req.Offset), l.unlocked); err == nil {
 		r.to, next, err = l.seek(seg, r.from, readGoal(r.from, req.Limit, req.MaxBytes), l.unlocked)
 	}
-	if err = asDamage(err, seg, max(r.from.position, r.to.position)); isDamage(err) {
+	if IsDamage(err) {
 		err = l.suspect(seg, r.cuts, err)
 	}
 	// The batches before any damage are still served.
-	if err != nil && (!isDamage(err) || r.to.position <= r.from.position) {
+	if err != nil && (!IsDamage(err) || r.to.position <= r.from.position) {
 		return r, err
 	}
 	if r.to == r.from {

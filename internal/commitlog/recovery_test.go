@@ -225,7 +225,7 @@ func TestMissingFilesNeverLookLikeAShorterLog(t *testing.T) {
 		if err == nil {
 			err = r.Damage()
 		}
-		if !isDamage(err) {
+		if !IsDamage(err) {
 			t.Errorf("without %s: %v", name, err)
 		}
 	}

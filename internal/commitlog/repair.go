@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/klamm-io/klamm/internal/batch"
-	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // Source returns committed batches of another replica, from the one that holds offset or follows it. If offset is below
@@ -41,7 +40,7 @@ func (l *Log) repair(seg *segment, source Source, pace Pace) error {
 	if err == nil {
 		seg.damage = nil // the file was restored, or the disk's error has passed
 	}
-	if !isDamage(err) {
+	if !IsDamage(err) {
 		return err
 	}
 	r := repair{rewrite: l.newRewrite(input, l.cuts, l.config.IndexIntervalBytes, pace), start: l.start.Load(), epochs: slices.Clone(l.state.epochs)}
@@ -87,7 +86,7 @@ func (r repair) keepUpTo(sound boundary) error {
 // epoch, or ended a transaction that the file has as open.
 func (r repair) restate() error {
 	l, atStart := r.log, state{epochs: r.epochs[:r.epochs.below(r.start+1)]}
-	if err := vfs.WriteChecked(l.fs(), l.segmentPath(r.out.base, stateSuffix), atStart.encode(put(nil, sideFormat))); err != nil {
+	if err := l.storeState(r.out.base, &atStart); err != nil {
 		return l.writeFailed(err)
 	}
 	return nil

@@ -59,7 +59,7 @@ func TestNoBitOutsideTheChecksumMakesAReaderSkip(t *testing.T) {
 				})
 				r.cursors = [len(r.cursors)]boundary{}
 				sent, err := r.readUntilError([]int{1, 500, 1 << 20}[bit%3])
-				if !isDamage(err) || !bytes.Equal(sent, want[:(4+place)*filledBytes]) {
+				if !IsDamage(err) || !bytes.Equal(sent, want[:(4+place)*filledBytes]) {
 					t.Fatalf("gaps %v, bit %d of batch %d: sent %d bytes, then: %v", hasGaps, bit, place, len(sent), err)
 				}
 			}
@@ -95,11 +95,11 @@ func TestScrubFindsDamageAndRepairUndoesIt(t *testing.T) {
 					r.must(err)
 				}
 				r.must(r.Scrub(unpaced))
-				if err := r.Damage(); !isDamage(err) || !strings.Contains(err.Error(), file) {
+				if err := r.Damage(); !IsDamage(err) || !strings.Contains(err.Error(), file) {
 					t.Fatalf("the scrub found: %v", err)
 				}
 				_, err := r.readUntilError(1 << 20)
-				equal(t, "a read fails", isDamage(err), true)
+				equal(t, "a read fails", IsDamage(err), true)
 
 				down := func(int64) ([]byte, []AbortedTransaction, error) { return nil, nil, syscall.ECONNREFUSED }
 				r.refused(r.Repair(down, unpaced), syscall.ECONNREFUSED)
@@ -206,4 +206,40 @@ func TestRepairBelowTheStartOffsetKeepsEpochsAndEndsTransactions(t *testing.T) {
 	replayed.SetHighWatermark(5)
 	equal(t, "stable offset", replayed.LastStableOffset(), 5)
 	equal(t, "epoch", replayed.state.epochs[0], epochStart{epoch: 5, offset: 2})
+}
+
+func TestSegmentsThatCannotBeReadCanBeDeleted(t *testing.T) {
+	for cause, spoil := range map[string]func(*rig){
+		"removed by hand": func(r *rig) { r.must(errors.Join(r.removeSegment(0), r.removeSegment(4))) },
+		"a bad sector": func(r *rig) {
+			r.must(r.removeFiles(4, stateSuffix))
+			r.disk.SetFault(failing(vfs.OpRead, syscall.EIO))
+		},
+	} {
+		r, _ := twins(t)
+		spoil(r)
+		if err := r.AdvanceStart(4); err != nil || len(r.failures) > 0 {
+			t.Fatalf("%s: deleting them fails with %v, and fails the disk with %v", cause, err, r.failures)
+		}
+		r.disk.SetFault(nil)
+		r.must(r.AdvanceStart(8))
+		equal(t, "bytes left", int64(len(r.contents())), 4*filledBytes)
+	}
+}
+
+func TestASearchByTimeNotesTheDamageThatItMeets(t *testing.T) {
+	for _, spoil := range []func(*rig){
+		func(r *rig) { r.edit(r.segmentPath(4, segmentSuffix), flip(100)) },
+		func(r *rig) { r.must(r.removeSegment(4)) },
+	} {
+		r, other := twins(t)
+		spoil(r)
+		if _, _, err := r.OffsetForTime(1004, 12); !IsDamage(err) || r.Damage() == nil {
+			t.Fatalf("the search fails with %v, and the log knows of %v", err, r.Damage())
+		}
+		r.must(r.Repair(other.source, unpaced))
+		found, _, err := r.OffsetForTime(1004, 12)
+		r.must(err)
+		equal(t, "offset", found.Offset, 4)
+	}
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"sync"
+	"syscall"
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -53,23 +55,7 @@ func (st stretch) scan(readBytes int, visit func(*scanner) error) (boundary, err
 	}
 	s := scanners.Get().(*scanner)
 	*s = scanner{stretch: st, at: st.from, readBytes: readBytes, window: s.window[:0]}
-	err := st.seg.use(func(file vfs.File) error {
-		for s.file = file; s.at.position < s.sizeBytes; {
-			if err := s.readHeader(); err != nil {
-				return err
-			}
-			next := s.next()
-			if err := visit(s); err != nil {
-				return err
-			}
-			// Reading ahead is wasted where the next header is likely to lie past it.
-			if s.readBytes = readBytes; next.position-s.at.position > int64(readBytes) {
-				s.readBytes = batch.HeaderBytes
-			}
-			s.at = next
-		}
-		return nil
-	})
+	err := s.run(visit)
 	at := s.at
 	if *s = (scanner{window: s.window}); cap(s.window) <= 8*replayReadBytes {
 		scanners.Put(s)
@@ -78,6 +64,28 @@ func (st stretch) scan(readBytes int, visit func(*scanner) error) (boundary, err
 		err = nil
 	}
 	return at, asDiskError(err)
+}
+
+func (s *scanner) run(visit func(*scanner) error) (err error) {
+	if s.file, err = s.seg.file.Acquire(); err != nil {
+		return s.unreadable(err)
+	}
+	defer s.seg.file.Release()
+	for readBytes := s.readBytes; s.at.position < s.sizeBytes; {
+		if err := s.readHeader(); err != nil {
+			return err
+		}
+		next := s.next()
+		if err := visit(s); err != nil {
+			return err
+		}
+		// Reading ahead is wasted where the next header is likely to lie past it.
+		if s.readBytes = readBytes; next.position-s.at.position > int64(readBytes) {
+			s.readBytes = batch.HeaderBytes
+		}
+		s.at = next
+	}
+	return nil
 }
 
 // next returns the boundary after the current batch.
@@ -123,7 +131,7 @@ func (s *scanner) read(n int) ([]byte, error) {
 		}
 		got, err := s.file.ReadAt(s.window[:size], s.at.position)
 		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
+			return nil, s.unreadable(err)
 		}
 		if s.window, s.windowAt, skip = s.window[:got], s.at.position, 0; got < n {
 			return nil, s.damaged(batch.ErrPartial)
@@ -134,6 +142,14 @@ func (s *scanner) read(n int) ([]byte, error) {
 
 func (s *scanner) damaged(cause error) error {
 	return damaged(s.seg.file.Name(), s.at.position, "%v", cause)
+}
+
+// unreadable takes a file's absence, or a bad sector, for damage to that segment alone and not for a fault of the disk.
+func (s *scanner) unreadable(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EIO) {
+		return &DamageError{File: s.seg.file.Name(), Position: s.at.position, Cause: err.Error(), isUnreadable: true}
+	}
+	return err
 }
 
 // checkOffsets checks that a batch may follow a log that ends at end.

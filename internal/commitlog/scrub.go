@@ -55,12 +55,12 @@ func (x inspection) run() (sound boundary, err error) {
 		}
 		return x.pace(s.header.Size())
 	})
-	if err = asDamage(err, x.seg, at.position); err == nil && at != x.until {
+	if err == nil && at != x.until {
 		err = errWrongEnd(x.seg, at, x.until.offset)
 		isInDoubt = true
 	}
 	switch {
-	case !isDamage(err):
+	case !IsDamage(err):
 		return at, err
 	case !x.isDeep:
 		x.isDeep = true // only a checksum tells whether a header is bad, or the length before it
@@ -90,10 +90,10 @@ func (l *Log) vouchFor(r *Range) error {
 		sound, err = x.run()
 		return err
 	})
-	if !isDamage(err) {
+	if !IsDamage(err) {
 		return err
 	}
-	if err = l.suspect(seg, r.cuts, err); !isDamage(err) || sound.position <= r.from.position {
+	if err = l.suspect(seg, r.cuts, err); !IsDamage(err) || sound.position <= r.from.position {
 		return err
 	}
 	if sound.position < r.to.position {
@@ -150,7 +150,7 @@ func (l *Log) Scrub(pace Pace) error {
 		if err := l.unusable(); err != nil {
 			return err
 		}
-		if _, err := l.scrub(seg, pace); err != nil && !isDamage(err) && !errors.Is(err, ErrGone) {
+		if _, err := l.scrub(seg, pace); err != nil && !IsDamage(err) && !errors.Is(err, ErrGone) {
 			return err
 		}
 	}
@@ -165,7 +165,7 @@ func (l *Log) scrub(seg *segment, pace Pace) (sound boundary, err error) {
 		sound, err = x.run()
 		return err
 	})
-	if isDamage(err) {
+	if IsDamage(err) {
 		err = l.suspect(seg, cuts, err)
 	}
 	return sound, err

@@ -105,38 +105,38 @@ func (l *Log) saveState(base int64) error {
 	if len(l.segments) == 0 {
 		return nil
 	}
-	name, payload := l.segmentPath(base, stateSuffix), l.state.encode(put(nil, sideFormat))
 	if base == l.start.Load() {
 		// Once this segment exists, Open deletes those before it, and nothing is left to replay.
-		return vfs.WriteChecked(l.fs(), name, payload)
+		return l.storeState(base, &l.state)
 	}
 	// Without the file the state is replayed from further back.
-	_ = vfs.WriteUnsynced(l.fs(), name, payload)
+	_ = vfs.WriteUnsynced(l.fs(), l.segmentPath(base, stateSuffix), l.state.encode(put(nil, sideFormat)))
 	return nil
 }
 
-// readState returns the state at a segment's base, if its file is sound.
-func (l *Log) readState(base int64) (state, bool) {
-	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(base, stateSuffix))
-	return parseState(payload)
+// storeState durably writes the state file of a segment.
+func (l *Log) storeState(base int64, s *state) error {
+	return vfs.WriteChecked(l.fs(), l.segmentPath(base, stateSuffix), s.encode(put(nil, sideFormat)))
 }
 
-func parseState(payload []byte) (state, bool) {
-	d := newDecoder(payload)
-	if s := decodeState(d); d.finished() {
-		return s, true
+// readState returns the state at a segment's base, or an empty one if its file is not sound.
+func (l *Log) readState(base int64) (s state, isSound bool, err error) {
+	d, err := l.readSide(l.segmentPath(base, stateSuffix))
+	if s = decodeState(d); !d.finished() {
+		return state{}, false, err
 	}
-	return state{}, false
+	return s, true, nil
 }
 
 // replayState returns the state at the end of the stretches, which are consecutive and begin with the log's
 // first segment. It reads from the last one that has a state file, and needs no lock.
-func (l *Log) replayState(stretches []stretch, highWatermark int64, expiry time.Duration) (state, error) {
-	first := len(stretches) - 1
-	s, ok := l.readState(stretches[first].seg.base)
-	for !ok && first > 0 {
+func (l *Log) replayState(stretches []stretch, highWatermark int64, expiry time.Duration) (s state, err error) {
+	first := len(stretches)
+	for isSound := false; !isSound && first > 0; {
 		first--
-		s, ok = l.readState(stretches[first].seg.base)
+		if s, isSound, err = l.readState(stretches[first].seg.base); err != nil {
+			return state{}, err
+		}
 	}
 	nowMs := time.Now().UnixMilli()
 	for _, st := range stretches[first:] {

@@ -56,7 +56,11 @@ func (l *Log) eachSegment(limit int64, visit func(*segment) error) error {
 	for offset := l.start.Load(); offset < min(limit, l.end.Load()); {
 		seg := l.segments[l.segmentAt(offset)]
 		offset = seg.end.offset
+		cuts := seg.cuts.Load()
 		err := visit(seg)
+		if IsDamage(err) {
+			err = l.suspect(seg, cuts, err)
+		}
 		switch {
 		case generation != l.meta.generation:
 			return ErrGone

@@ -135,8 +135,7 @@ func (l *Log) readAborts(seg *segment, count int, crc uint32) bool {
 	if count == 0 {
 		return true
 	}
-	payload, _ := vfs.ReadChecked(l.fs(), l.segmentPath(seg.base, abortsSuffix))
-	d := newDecoder(payload)
+	d, _ := l.readSide(l.segmentPath(seg.base, abortsSuffix)) // whatever the cause, the segments have it all
 	for range min(count, d.count()) {
 		seg.addAbort(abort{transaction{d.next(), d.next(), d.next()}, d.next()})
 	}

@@ -227,17 +227,16 @@ func (l *Log) advanceStart(offset int64) error {
 // from are about to go.
 func (l *Log) secureState(i int) error {
 	stretches, highWatermark, expiry := l.stretchesTo(i, 0), l.highWatermark.Load(), l.config.ProducerExpiry
-	name := l.segmentPath(l.segments[i].base, stateSuffix)
 	err := l.unlocked(func() error {
 		s, err := l.replayState(stretches, highWatermark, expiry)
-		if isDamage(err) {
+		if IsDamage(err) {
 			// Damaged segments must not be the ones that cannot be deleted.
 			l.logger.Warn("Deleting damaged segments; after a restart their producers may be forgotten", "error", err)
 			return nil
 		} else if err != nil {
 			return err
 		}
-		return vfs.WriteChecked(l.fs(), name, s.encode(put(nil, sideFormat)))
+		return l.storeState(stretches[i].seg.base, &s)
 	})
 	if err != nil {
 		return l.writeFailed(err)

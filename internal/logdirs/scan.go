@@ -112,7 +112,7 @@ func (d *Dir) scanPartitions(names []protocol.TopicPartition) error {
 
 func (d *Dir) addSurveyed(name protocol.TopicPartition, survey *commitlog.Survey, err error) error {
 	path := d.file(name.String())
-	if _, damaged := errors.AsType[*commitlog.DamageError](err); damaged || errors.Is(err, commitlog.ErrNoIdentity) {
+	if commitlog.IsDamage(err) || errors.Is(err, commitlog.ErrNoIdentity) {
 		return d.setAside(path, err)
 	} else if err != nil {
 		return err

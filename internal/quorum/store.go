@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -121,7 +122,7 @@ func (s *store) readState(nodeID int32) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		for _, name := range []string{snapshotFile, logDir} {
 			if _, err := s.files.FS().Stat(s.path(name)); !errors.Is(err, fs.ErrNotExist) {
-				return s.damaged(fmt.Errorf("%s is missing", s.path(stateFile)))
+				return s.damaged(cmp.Or(err, fmt.Errorf("%s is missing", s.path(stateFile))))
 			}
 		}
 		s.state = state{Format: formatVersion, NodeID: nodeID, DirID: protocol.NewUUID()}
@@ -147,7 +148,11 @@ func (s *store) readState(nodeID int32) error {
 	return nil
 }
 
+// damaged adds the remedy to the failure of a read.
 func (s *store) damaged(cause error) error {
+	if vfs.IsOutOfReach(cause) {
+		return cause
+	}
 	return fmt.Errorf("%w; if a majority of the voters is sound, remove %s and this one copies from them, else recover from a backup", cause, s.dir)
 }
 

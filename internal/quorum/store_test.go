@@ -1,10 +1,13 @@
 package quorum
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -164,6 +167,29 @@ func TestADirectoryThatCannotBeTrustedIsRefused(t *testing.T) {
 		}
 		if err == nil || !strings.Contains(strings.ReplaceAll(err.Error(), `\`, "/"), want) {
 			t.Errorf("want an error with %q, got %v", want, err)
+		}
+	}
+}
+
+func TestNobodyIsToldToRemoveMetadataThatIsOnlyOutOfReach(t *testing.T) {
+	for _, cause := range []error{syscall.EACCES, syscall.EMFILE} {
+		for _, name := range []string{"state", "snapshot", "partition.meta", "recovery.point"} {
+			disk := vfs.NewMem()
+			s := foundStore(t, disk)
+			must(t, errors.Join(s.append(entries(2, 2)), s.close()))
+			disk.SetFault(func(_ vfs.Op, path string) error {
+				if filepath.Base(path) == name {
+					return cause
+				}
+				return nil
+			})
+			s, err := openStore(vfs.NewCache(disk, 8), testDir, 1)
+			if err == nil {
+				_, _, err = s.load()
+			}
+			if !errors.Is(err, cause) || strings.Contains(err.Error(), "remove") {
+				t.Errorf("%v at %s: got %v", cause, name, err)
+			}
 		}
 	}
 }

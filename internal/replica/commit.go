@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // commitWaiter waits for the high watermark to reach endOffset within the current leader epoch.
@@ -95,15 +97,22 @@ func (p *Partition) syncIfDue() {
 	}
 }
 
+// shortageRetry follows a sync that never began, for want of a descriptor.
+const shortageRetry = 100 * time.Millisecond
+
 // synced takes in the outcome of a sync, and reports whether another is due.
 func (p *Partition) synced(err error) (again bool) {
 	p.mu.Lock()
 	defer p.unlock()
+	// Before the review, which then sees all that the background sync has made durable in this one's place.
+	p.syncing = err == nil && p.leader != nil && p.isSyncDue()
 	if err != nil {
 		p.failWaiters(kerr.KafkaStorageError)
-	} else if p.leader != nil {
-		p.review(time.Now())
 	}
-	p.syncing = err == nil && p.leader != nil && p.isSyncDue()
+	if now := time.Now(); p.leader != nil {
+		if p.review(now); vfs.IsShortage(err) {
+			p.wakeBy(now.Add(shortageRetry))
+		}
+	}
 	return p.syncing
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/fetcher"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/metadata"
@@ -156,11 +157,13 @@ func (f *follower) Receive(from fetcher.Position, answer *kmsg.FetchResponseTopi
 	switch refusal := kerr.ErrorForCode(answer.ErrorCode); {
 	case errors.Is(refusal, kerr.OffsetOutOfRange) && answer.LogStartOffset >= 0:
 		// The leader no longer has what comes next, or, after an unclean election, never had this log's start.
+		defer p.rewound()
 		return f.report(p.log.Reset(answer.LogStartOffset))
 	case refusal != nil:
 		return refusal
 	case answer.DivergingEpoch.EndOffset >= 0:
 		// The answer's high watermark is of records that this log may not hold.
+		defer p.rewound()
 		return f.report(p.truncate(isr.EpochEnd{Epoch: answer.DivergingEpoch.Epoch, EndOffset: answer.DivergingEpoch.EndOffset}))
 	}
 	p.topic.traffic.ReplicationBytesIn.Add(int64(len(answer.RecordBatches)))
@@ -202,6 +205,11 @@ func (p *Partition) truncate(answer isr.EpochEnd) error {
 		p.set.logger.Warn("dropping committed records that the new leader does not have",
 			"partition", p.name.String(), "from", offset, "to", committed)
 	}
-	p.onCommit.wakeAll()
-	return p.log.Truncate(offset)
+	err := p.log.Truncate(offset)
+	if commitlog.IsDamage(err) && !p.isClaimant {
+		// No repair can come first, since no other replica has the records that are to be cut.
+		p.set.logger.Warn("copying a damaged replica anew, since it cannot be truncated", "partition", p.name.String(), "error", err)
+		return p.log.Reset(0)
+	}
+	return err
 }

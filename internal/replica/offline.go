@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -28,7 +29,7 @@ func (s *Set) Offline() (all []Offline) {
 
 // Reopen tries again to open an offline replica. If it is damaged, and another replica leads and owes nothing to
 // this one, its files are set aside first, and it is copied anew.
-func (s *Set) Reopen(id protocol.PartitionID, isDamaged bool) error {
+func (s *Set) Reopen(id protocol.PartitionID) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	p, image := s.Held(id), s.Image()
@@ -37,7 +38,7 @@ func (s *Set) Reopen(id protocol.PartitionID, isDamaged bool) error {
 	}
 	topic := image.TopicByID(id.TopicID)
 	described := topic.Partition(id.Partition)
-	if isDamaged {
+	if commitlog.IsDamage(s.offline[p]) {
 		if described.Leader == metadata.NoLeader || slices.Contains(described.Claimants(), s.self) {
 			return nil
 		}

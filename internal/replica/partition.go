@@ -35,9 +35,11 @@ type Partition struct {
 	leader      *isr.Leader // nil unless leading
 	replicas    []int32
 	inISR       bool
-	access      metadata.Access
-	stopped     bool
-	syncing     bool
+	// isClaimant says that the controller takes this log for complete, or for the best there may be.
+	isClaimant bool
+	access     metadata.Access
+	stopped    bool
+	syncing    bool
 	// redirectedUntil is how long consumers may be reading from followers.
 	redirectedUntil time.Time
 
@@ -48,7 +50,8 @@ type Partition struct {
 	// The fetches that have seen all there is: followers wait for an append, consumers for a commit.
 	onAppend, onCommit watchList
 
-	// One timer serves the deadlines of the waiters and the lag of the followers. It may fire for nothing.
+	// One timer serves the deadlines of the waiters, the lag of the followers and a sync that is to be tried again. It
+	// may fire for nothing.
 	timer   *time.Timer
 	timerAt time.Time // zero while it is not running
 }
@@ -88,6 +91,7 @@ func (p *Partition) assume(view isr.View, access metadata.Access, now time.Time)
 	defer p.unlock()
 	described := view.Partition
 	p.replicas, p.inISR = described.Replicas, slices.Contains(described.ISR, p.set.self)
+	p.isClaimant = slices.Contains(described.Claimants(), p.set.self)
 	if p.access.Reads && !access.Reads {
 		p.onCommit.wakeAll()
 	}
@@ -193,6 +197,7 @@ func (p *Partition) onTimer() {
 	p.timerAt = time.Time{}
 	if p.leader != nil {
 		now := time.Now()
+		p.syncIfDue()
 		p.review(now)
 		p.expireWaiters(now)
 	}

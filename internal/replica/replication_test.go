@@ -4,7 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,6 +18,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -181,6 +187,53 @@ func TestAFollowerKeepsNothingOfAHistoryThatPartedAmongDeletedRecords(t *testing
 	c.await(4, 4, 6)
 	if retry := c.Conn(4).Produce(rig.ProduceRequest("t", 0, -1, doomed)); retry.ErrorCode != 0 || retry.BaseOffset != 2 {
 		t.Errorf("the retry of a batch that was never committed got %+v, want it stored at 2", retry)
+	}
+}
+
+func TestAFollowerThatDamageKeepsFromTruncatingCopiesAnew(t *testing.T) {
+	c := newCluster(t, brokersOnly, nil, stayingPut)
+	c.Conn(4).Write("t", 0, "committed")
+	c.Cut(4, 5, 6)
+	rig.ExpectCode(t, c.produce(4, 1, "doomed").ErrorCode, nil)
+	c.Cut(5, 4) // or it might truncate as it stops
+	c.stop(4)
+	const formatAt = 16
+	segment, err := c.Disk(4).OpenFile(c.Dir(4)+"/t-0/00000000000000000000.log", os.O_RDWR)
+	if err == nil {
+		_, err = segment.WriteAt([]byte{9}, formatAt)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.await(5, 5, 6)
+	c.Conn(5).Write("t", 0, "later")
+	c.Heal()
+	c.Restart(4)
+	c.await(5, 5, 4, 6)
+	c.awaitStored(brokersOnly, "committed", "later")
+}
+
+func TestACommitFollowsASyncThatWaitedForDescriptors(t *testing.T) {
+	c := newCluster(t, []int32{1}, settings{"flush.messages": "1"}, nil)
+	var isShort atomic.Bool
+	isShort.Store(true)
+	c.Disk(1).SetFault(func(op vfs.Op, name string) error {
+		// A new log's first sync opens the file that its first write has made.
+		if op == vfs.OpOpen && strings.HasSuffix(filepath.ToSlash(name), "t-0/partition.meta") && len(c.stored(1)) > 0 && isShort.Swap(false) {
+			return syscall.EMFILE
+		}
+		return nil
+	})
+	rig.ExpectCode(t, c.produce(1, 1, "a").ErrorCode, nil)
+	conn := c.Conn(1)
+	rig.Eventually(t, func() error {
+		if end := conn.ListOffset("t", 0, -1).Offset; end != 1 {
+			return fmt.Errorf("the high watermark is %d", end)
+		}
+		return nil
+	})
+	if isShort.Load() {
+		t.Error("the sync never met the shortage")
 	}
 }
 

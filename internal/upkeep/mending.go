@@ -122,8 +122,8 @@ func (u *Upkeep) reviveAll() {
 			_ = u.controller.Place(ctx, controller.Placed{Replica: offline.ID}, described.PartitionEpoch) // else the next try
 			cancel()
 		}
-		if _, isDamaged := errors.AsType[*commitlog.DamageError](offline.Cause); isDamaged || vfs.IsShortage(offline.Cause) {
-			if err := u.Replicas.Reopen(offline.ID, isDamaged); err != nil {
+		if commitlog.IsDamage(offline.Cause) || vfs.IsShortage(offline.Cause) {
+			if err := u.Replicas.Reopen(offline.ID); err != nil {
 				u.Logger.Error("cannot set a damaged replica aside", "error", err)
 			}
 		}

@@ -56,6 +56,9 @@ func IsShortage(err error) bool {
 	return IsFull(err) || !IsSyncError(err) && (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE))
 }
 
+// IsOutOfReach reports whether err keeps this process from a file, and says nothing of what the file holds.
+func IsOutOfReach(err error) bool { return IsShortage(err) || errors.Is(err, fs.ErrPermission) }
+
 // IsFull reports whether err is a shortage of space.
 func IsFull(err error) bool {
 	return !IsSyncError(err) && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || isPlatformShortage(err))
