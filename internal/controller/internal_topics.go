@@ -53,11 +53,7 @@ func (x *change) warnIfUnreplicated(t *metadata.Topic) {
 
 // growInternalTopics starts the reassignments that bring internal topics toward their wanted factor.
 func (x *change) growInternalTopics() {
-	for _, name := range []string{protocol.OffsetsTopic, protocol.TransactionTopic} {
-		t := x.Topic(name)
-		if t == nil {
-			continue
-		}
+	for _, t := range x.InternalTopics() {
 		x.warnIfUnreplicated(t)
 		factor := min(t.WantedFactor, x.NumBrokers())
 		if factor <= t.Factor {

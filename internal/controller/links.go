@@ -31,7 +31,8 @@ type LinkChange struct {
 	// SalvageTails makes a salvage topic for the tail of each of these.
 	SalvageTails []protocol.UUID `cbor:"11,keyasint,omitempty"`
 	// Drop deletes mirrors and salvage topics.
-	Drop []protocol.UUID `cbor:"12,keyasint,omitempty"`
+	Drop    []protocol.UUID `cbor:"12,keyasint,omitempty"`
+	Amended *Amended        `cbor:"13,keyasint,omitempty"`
 }
 
 // NewLink is a link to create.
@@ -101,7 +102,7 @@ func (c *Controller) ChangeLink(image *metadata.Image, req LinkChange, now time.
 		x.promoteMirrors(link, req.Promote)
 	case req.Drop != nil:
 		x.dropCopies(link, req.Drop)
-	case req.Follow == nil && req.Step == nil && req.SalvageTails == nil && req.PeerBrokers == nil:
+	case req.Follow == nil && req.Step == nil && req.SalvageTails == nil && req.Amended == nil && req.PeerBrokers == nil:
 		err = protocol.Errorf(kerr.UnsupportedVersion, "The controller does not know this change of a link.")
 	case link.Pair == nil:
 		err = protocol.Errorf(kerr.InvalidRequest, "Link '%s' is not a standby link.", req.Name)
@@ -111,6 +112,8 @@ func (c *Controller) ChangeLink(image *metadata.Image, req LinkChange, now time.
 		err = x.step(req.Step, now)
 	case req.SalvageTails != nil:
 		err = x.salvageTails(req.SalvageTails, now)
+	case req.Amended != nil:
+		x.noteAmended(req.Amended)
 	default:
 		x.editPair(func(p *metadata.Pair) { p.PeerBrokers = req.PeerBrokers })
 	}
@@ -154,7 +157,7 @@ func (x *change) deleteLink(link *metadata.Link) error {
 	for t := range x.before.Topics() {
 		switch {
 		case link.Pair != nil && (t.Salvage != nil || t.Forks != nil):
-			x.editTopic(x.TopicByID(t.ID), func(t *metadata.Topic) { t.Salvage, t.Forks = nil, nil })
+			x.editTopic(x.TopicByID(t.ID), func(t *metadata.Topic) { t.Salvage, t.Forks, t.Unamended = nil, nil, nil })
 		case t.Mirror == nil || t.Mirror.Link != link.Name:
 		case t.Mirror.IsFollowing():
 			return protocol.Errorf(kerr.PolicyViolation,

@@ -36,6 +36,12 @@ type PairStep struct {
 	PeerGeneration int64 `cbor:"9,keyasint,omitempty"`
 }
 
+// Amended lists coordinators' partitions that are now, durably, in line with the failover that began a generation.
+type Amended struct {
+	Generation int64                  `cbor:"1,keyasint"`
+	Partitions []protocol.PartitionID `cbor:"2,keyasint"`
+}
+
 // NextAttempt returns the id of a switchover that comes after the latest that either cluster knows of. Its first half
 // counts, and the rest is that of random.
 func NextAttempt(own, peer, random protocol.UUID) protocol.UUID {
@@ -117,6 +123,16 @@ func (x *change) step(s *PairStep, now time.Time) error {
 		// By two, so that it outranks a switchover that the peer completes at the same time.
 		pair.Generation, pair.Torn = pair.Generation+2, s.Torn
 		x.promoteAll(s.Forks, failoverJumps)
+		x.editInternalTopics(func(t *metadata.Topic) {
+			t.Unamended = nil
+			for index := range t.NumPartitions() {
+				t.Unamended = append(t.Unamended, index)
+			}
+		})
+	case s.To == metadata.Superseded: // a failback empties them
+		x.editInternalTopics(func(t *metadata.Topic) { t.Unamended = nil })
+	case s.To == metadata.Yielding && x.HasUnamended():
+		return protocol.Errorf(kerr.InvalidUpdateVersion, "The primary has yet to finish its own failover. See klamm link status there.")
 	case s.To == metadata.Cutting:
 		for _, id := range s.Unknown {
 			x.salvage(id, now, 0)
@@ -138,6 +154,23 @@ func (x *change) step(s *PairStep, now time.Time) error {
 	}
 	x.note(level, "the cluster's role has changed", args...)
 	return nil
+}
+
+func (x *change) noteAmended(amended *Amended) {
+	if amended.Generation != x.StandbyLink().Pair.Generation {
+		return
+	}
+	x.editInternalTopics(func(t *metadata.Topic) {
+		t.Unamended = slices.DeleteFunc(slices.Clone(t.Unamended), func(index int32) bool {
+			return slices.Contains(amended.Partitions, protocol.PartitionID{TopicID: t.ID, Partition: index})
+		})
+	})
+}
+
+func (x *change) editInternalTopics(edit func(*metadata.Topic)) {
+	for _, t := range x.InternalTopics() {
+		x.editTopic(t, edit)
+	}
 }
 
 // The jumps of the leader epochs. Each is past all that the peer may have done unheard.

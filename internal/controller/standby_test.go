@@ -213,3 +213,28 @@ func TestAnUnknownChangeOfALinkIsRefused(t *testing.T) {
 		t.Error("the peer's brokers are forgotten")
 	}
 }
+
+func TestAfterAFailoverACoordinatorWaitsUntilItsPartitionIsAmended(t *testing.T) {
+	a, b := newPair(t)
+	decision, err := a.c.EnsureInternalTopic(a.image, InternalTopic{Name: protocol.OffsetsTopic, Partitions: 2, Factor: 1})
+	a.must(err)
+	a.commit(decision)
+	b.must(b.follow(a.image))
+	b.failOverPair()
+	amend := func(generation int64, index int32) {
+		id := protocol.PartitionID{TopicID: b.image.Topic(protocol.OffsetsTopic).ID, Partition: index}
+		b.must(b.changeLink(LinkChange{Amended: &Amended{Generation: generation, Partitions: []protocol.PartitionID{id}}}))
+	}
+	amend(b.pair().Generation-1, 0)
+	amend(b.pair().Generation, 1)
+	if offsets := b.image.Topic(protocol.OffsetsTopic); b.image.Access(offsets, 0) != (metadata.Access{}) || !b.image.Access(offsets, 1).Writes {
+		t.Errorf("partitions %v wait", offsets.Unamended)
+	}
+	yield := &PairStep{From: metadata.Primary, To: metadata.Yielding, Generation: b.pair().Generation, Attempt: first}
+	b.refused(b.changeLink(LinkChange{Step: yield}), kerr.InvalidUpdateVersion)
+
+	// Superseded in its turn, it must be able to take copies.
+	if b.steps(protocol.UUID{}, metadata.Superseded); b.image.HasUnamended() {
+		t.Error("a partition still waits")
+	}
+}

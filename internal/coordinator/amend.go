@@ -1,14 +1,19 @@
 package coordinator
 
 import (
+	"context"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/commitlog"
 )
 
-// Amend runs one event on a machine that no Runtime has, and passes its records on in batches. Its replies, requests
-// and timers come to nothing.
-func Amend[M Machine](machine M, event func(M, *Step), store func(batch.Batch) error) error {
+// Amend loads a log that no Runtime has into a new machine, runs one event, and passes its records on in batches. Its
+// replies, requests and timers come to nothing.
+func Amend[M Machine](ctx context.Context, log *commitlog.Log, machine M, event func(M, *Step), store func(batch.Batch) error) error {
+	if _, err := Load(ctx, log, machine); err != nil {
+		return err
+	}
 	var w write
 	now := time.Now()
 	flush := func() error {

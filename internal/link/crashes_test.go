@@ -379,7 +379,7 @@ func TestAStandbyRepairsItsOwnDamage(t *testing.T) {
 	awaitSame(a, "t", b, "t")
 }
 
-func TestAFailoverGoesOnPastADamagedLogOfTransactions(t *testing.T) {
+func TestAFailoverGoesOnPastTheCoordinatorsThatItCannotAmend(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it waits out two limits")
 	}
@@ -388,14 +388,30 @@ func TestAFailoverGoesOnPastADamagedLogOfTransactions(t *testing.T) {
 	producer := a.client(kgo.TransactionalID("tx"))
 	must(0, producer.BeginTransaction())(t)
 	send(t, producer, "t", "open")
+	a.commit("ahead", "t", 50)
 	b.awaitCopied()
 	a.Kill(1)
 	segment := must(b.Disk(1).OpenFile(filepath.Join(b.Dir(1), protocol.TransactionTopic+"-0", strings.Repeat("0", 20)+".log"), os.O_RDWR))(t)
 	must(segment.WriteAt([]byte("damage"), batch.HeaderBytes))(t)
 	segment.Close()
+	b.Disk(1).SetFault(func(op vfs.Op, name string) error {
+		if op == vfs.OpWrite && strings.Contains(name, protocol.OffsetsTopic) && strings.HasSuffix(name, ".log") {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
 
 	if report := fmt.Sprint(b.Link(verb(admin.LinkFailover))); !strings.Contains(report, "cannot be read") || !strings.Contains(report, "could not repair") {
 		t.Errorf("the report is %s", report)
 	}
+	b.Disk(1).SetFault(func(vfs.Op, string) error { return nil })
 	b.write("t", "new")
+	admin := b.admin()
+	rig.Eventually(t, func() error {
+		offsets, err := admin.FetchOffsets(rig.Context(t), "ahead")
+		if got, _ := offsets.Lookup("t", 0); err == nil && got.At != 1 {
+			t.Errorf("the group resumes at %d, past records that it has not read", got.At)
+		}
+		return err
+	})
 }

@@ -59,6 +59,7 @@ func (l *Links) startRun(link *metadata.Link) *run {
 		r.running.Go(r.askBeforeWriting)
 		r.running.Go(func() { r.repeat("reading the peer's metadata", r.needsPeerImage, r.readPeerImage) })
 		r.running.Go(func() { r.coordinate("coordinating the pair", r.playRole) })
+		r.running.Go(func() { r.repeat("finishing the failover", r.hasCoordinatorsToAmend, r.amendCoordinators) })
 	}
 	return r
 }

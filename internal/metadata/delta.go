@@ -59,7 +59,8 @@ func diffTopic(before, after *Topic) TopicChange {
 	if before == nil {
 		before, change.ConfigChanged = &Topic{}, true
 	} else {
-		change.ConfigChanged = !maps.Equal(before.Config, after.Config) || before.Factor != after.Factor || !slices.Equal(before.Forks, after.Forks) ||
+		change.ConfigChanged = !maps.Equal(before.Config, after.Config) || before.Factor != after.Factor ||
+			!slices.Equal(before.Forks, after.Forks) || !slices.Equal(before.Unamended, after.Unamended) ||
 			!reflect.DeepEqual(before.Mirror, after.Mirror) || !reflect.DeepEqual(before.Salvage, after.Salvage)
 	}
 	for i := range before.partitions.differences(&after.partitions) {

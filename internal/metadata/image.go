@@ -119,6 +119,11 @@ func (m *Image) TopicsFrom(first string) iter.Seq[*Topic] {
 	}
 }
 
+// InternalTopics returns those of the coordinators' topics that exist.
+func (m *Image) InternalTopics() []*Topic {
+	return slices.DeleteFunc([]*Topic{m.Topic(protocol.OffsetsTopic), m.Topic(protocol.TransactionTopic)}, func(t *Topic) bool { return t == nil })
+}
+
 // NumTopics returns the number of topics.
 func (m *Image) NumTopics() int { return m.topicIndex.byName.Len() }
 

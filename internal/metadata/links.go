@@ -151,7 +151,12 @@ func (m *Image) Role() Role {
 	return m.standbyLink.Pair.Role
 }
 
-// Access is what may be done to a topic's partitions.
+// HasUnamended reports whether a coordinator still waits for the last failover.
+func (m *Image) HasUnamended() bool {
+	return slices.ContainsFunc(m.InternalTopics(), func(t *Topic) bool { return len(t.Unamended) > 0 })
+}
+
+// Access is what may be done to a partition. One that allows nothing may be repaired.
 type Access struct {
 	// Reads and Writes are those of clients and coordinators.
 	Reads, Writes bool
@@ -160,7 +165,10 @@ type Access struct {
 }
 
 // Access returns what the cluster's role and the topic's kind allow.
-func (m *Image) Access(t *Topic) Access {
+func (m *Image) Access(t *Topic, partition int32) Access {
+	if slices.Contains(t.Unamended, partition) {
+		return Access{}
+	}
 	role := m.Role()
 	isCopy := t.Salvage != nil || m.LinkOf(t) != nil
 	return Access{Reads: role == Primary || role == Yielding, Writes: role == Primary && !isCopy, Copies: isCopy}

@@ -102,6 +102,9 @@ type Topic struct {
 	Salvage      *Salvage `cbor:"7,keyasint,omitempty"`
 	// Forks says where each partition ended at this cluster's last forced failover.
 	Forks []Fork `cbor:"8,keyasint,omitempty"`
+	// Unamended lists the partitions of an internal topic that have yet to be brought in line with that failover.
+	// They have no coordinator meanwhile.
+	Unamended []int32 `cbor:"9,keyasint,omitempty"`
 
 	partitions vector[Partition]
 	owner      *Draft

@@ -116,7 +116,7 @@ func (s *Set) applyPartition(view isr.View, index int32, now time.Time) {
 	if p.log == nil {
 		return
 	}
-	access, leader, epoch := view.Image.Access(view.Topic), view.Partition.Leader, view.Partition.LeaderEpoch
+	access, leader, epoch := view.Image.Access(view.Topic, p.id.Partition), view.Partition.Leader, view.Partition.LeaderEpoch
 	switch changed := p.assume(view, access, now); {
 	case !changed:
 	case leader == s.self:
