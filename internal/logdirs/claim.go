@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -158,5 +159,7 @@ func (d *Dir) takeLock() error {
 	if errors.Is(err, vfs.ErrLocked) {
 		return refuse(d, "is locked: another node is using it")
 	}
+	_, upperErr := d.fs.Stat(d.file(strings.ToUpper(lockName)))
+	d.ignoresCase = upperErr == nil
 	return err
 }

@@ -1,8 +1,10 @@
 package logdirs
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -108,4 +110,41 @@ func TestNamesCannotLeaveTheDirectory(t *testing.T) {
 		_, err := s.OpenLog(s.Dirs()[0].ID(), id(0), name, commitlog.Config{})
 		wantError(t, err, kerr.InvalidTopicException)
 	}
+}
+
+// caseBlind is a disk that takes upper case for lower, as those of macOS and Windows do.
+type caseBlind struct{ vfs.FS }
+
+func (c caseBlind) Stat(name string) (fs.FileInfo, error) { return c.FS.Stat(strings.ToLower(name)) }
+func (c caseBlind) MkdirAll(name string) error            { return c.FS.MkdirAll(strings.ToLower(name)) }
+func (c caseBlind) SyncDir(name string) error             { return c.FS.SyncDir(strings.ToLower(name)) }
+
+func (c caseBlind) OpenFile(name string, flag int) (vfs.File, error) {
+	return c.FS.OpenFile(strings.ToLower(name), flag)
+}
+
+func (c caseBlind) Rename(oldName, newName string) error {
+	return c.FS.Rename(strings.ToLower(oldName), strings.ToLower(newName))
+}
+
+func TestNamesThatDifferOnlyInCaseNeverShareADirectory(t *testing.T) {
+	other := protocol.PartitionID{TopicID: protocol.UUID{2}}
+	openOther := func(s *Set) error {
+		_, err := s.OpenLog(s.dirs[0].id, other, protocol.TopicPartition{Topic: "Topic"}, commitlog.Config{})
+		return err
+	}
+	s := open(t, Options{FS: vfs.NewMem()})
+	write(t, s, id(0))
+	must(t, openOther(s))
+
+	disk := caseBlind{vfs.NewMem()}
+	s = open(t, Options{FS: disk})
+	write(t, s, id(0))
+	refusal := openOther(s)
+	must(t, s.Remove(other))
+	_, err := disk.Stat("/a/topic-0/00000000000000000000.log")
+	must(t, err)
+	wantMessage(t, refusal, "differs only in case")
+	must(t, s.Remove(id(0)))
+	must(t, openOther(s))
 }

@@ -32,6 +32,8 @@ type Dir struct {
 	// disk is the lock file again. It stays open, since a sync of the whole disk reports only the errors
 	// since its descriptor was opened.
 	disk vfs.File
+	// ignoresCase is set where names that differ only in case are one file, as on macOS and Windows.
+	ignoresCase bool
 
 	// journal belongs to the sync goroutine, and to close once that has ended.
 	journal *journal
@@ -47,7 +49,7 @@ type Dir struct {
 
 	// mu is taken after a partition's lock and its log's, so nothing calls a log while holding it.
 	mu     sync.Mutex
-	byName map[protocol.TopicPartition]*partition
+	byName map[protocol.TopicPartition]*partition // by nameKey
 	byID   map[protocol.PartitionID]*partition
 	lost   map[protocol.PartitionID]bool
 	// dirty says when each changed partition is to be synced. All that have no interval of their own share

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"sync"
 	"time"
 
@@ -53,10 +54,18 @@ func (p *partition) Admit() error { return p.dir.reserve.admit(p.name.Topic) }
 // Damaged implements commitlog.Owner.
 func (p *partition) Damaged() { flow.Nudge(p.dir.set.damaged) }
 
+// nameKey is equal for names that are one directory.
+func (d *Dir) nameKey(name protocol.TopicPartition) protocol.TopicPartition {
+	if d.ignoresCase {
+		name.Topic = strings.ToLower(name.Topic)
+	}
+	return name
+}
+
 // add needs d.mu.
 func (d *Dir) add(id protocol.PartitionID, name protocol.TopicPartition) *partition {
 	p := &partition{dir: d, id: id, name: name}
-	d.byName[name], d.byID[id] = p, p
+	d.byName[d.nameKey(name)], d.byID[id] = p, p
 	return p
 }
 
@@ -106,10 +115,15 @@ func (d *Dir) holderOf(id protocol.PartitionID, name protocol.TopicPartition) (*
 	if p := d.byID[id]; p != nil && p.name != name {
 		return nil, protocol.Errorf(kerr.KafkaStorageError, "%s holds the partition %v, and must be given that name again", p.path(), name)
 	}
-	if p := d.byName[name]; p != nil {
+	switch p := d.byName[d.nameKey(name)]; {
+	case p == nil:
+		return d.add(id, name), nil
+	case p.name != name:
+		return nil, protocol.Errorf(kerr.KafkaStorageError, "%v differs only in case from %s, and this disk cannot tell them apart; "+
+			"give one of the topics another name", name, p.path())
+	default:
 		return p, nil
 	}
-	return d.add(id, name), nil
 }
 
 var errRemoved = errors.New("the partition has been removed")
@@ -214,7 +228,7 @@ func (p *partition) remove() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	p.isRemoved = true
-	delete(d.byName, p.name)
+	delete(d.byName, d.nameKey(p.name))
 	delete(d.byID, p.id)
 	delete(d.dirty, p)
 	if trash != "" || p.checkpoint != nil {

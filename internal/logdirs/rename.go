@@ -38,7 +38,7 @@ func (p *partition) rename(name protocol.TopicPartition) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.byName, p.name)
-	p.name, p.survey, d.byName[name] = name, nil, p
+	delete(d.byName, d.nameKey(p.name))
+	p.name, p.survey, d.byName[d.nameKey(name)] = name, nil, p
 	return nil
 }
