@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
 )
 
@@ -27,27 +28,28 @@ func (u *Upkeep) cleanForever() {
 // cleanAll gives one round to each log that is due one, the dirtiest first, and reports whether any has keys left
 // that did not fit in memory.
 func (u *Upkeep) cleanAll(pace commitlog.Pace) (hasMore bool) {
-	type candidate struct {
-		*replica.Partition
-		dirtyRatio float64
-	}
-	var due []candidate
+	var due []*replica.Partition
+	dirtyRatios := map[protocol.PartitionID]float64{} // of those
 	now, maxDirtyRatio := time.Now(), 0.0
 	for p := range u.Replicas.All() {
 		if policy := p.Policy(); policy.Compacts && u.report("rolling a log", p, p.Log().RollIdle(now)) {
 			backlog := p.Log().Backlog(policy.Compaction, now)
 			if maxDirtyRatio = max(maxDirtyRatio, backlog.DirtyRatio); backlog.Goal > backlog.Cleaned || backlog.CanPurge {
-				due = append(due, candidate{p, backlog.DirtyRatio})
+				due, dirtyRatios[p.ID()] = append(due, p), backlog.DirtyRatio
 			}
 		}
 	}
 	u.metrics.dueLogs.Set(float64(len(due)))
 	u.metrics.maxDirtyRatio.Set(maxDirtyRatio)
-	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirtyRatio, a.dirtyRatio) })
+	u.withdraw(func(t task) bool {
+		_, isDue := dirtyRatios[t.partition]
+		return t.work == compaction && !isDue
+	})
+	slices.SortFunc(due, func(a, b *replica.Partition) int { return cmp.Compare(dirtyRatios[b.ID()], dirtyRatios[a.ID()]) })
 	peers := u.newPeers()
 	defer peers.close()
-	for _, c := range due {
-		if u.ctx.Err() == nil && u.clean(c.Partition, peers, pace) {
+	for _, p := range due {
+		if u.ctx.Err() == nil && u.clean(p, peers, pace) {
 			hasMore = true
 		}
 	}

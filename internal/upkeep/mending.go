@@ -55,18 +55,16 @@ func (u *Upkeep) damaged() (all []*replica.Partition) {
 
 func (u *Upkeep) mendForever() {
 	for retry := time.Duration(math.MaxInt64); ; {
-		timer := time.NewTimer(retry)
 		select {
 		case <-u.Dirs.Damaged():
 			retry = firstMendRetry
 		case <-u.wakeMender:
 			retry = firstMendRetry
-		case <-timer.C:
+		case <-time.After(retry):
 			retry = min(2*retry, lastMendRetry)
 		case <-u.ctx.Done():
 			return
 		}
-		timer.Stop()
 		u.reviveAll()
 		u.repairAll()
 		if len(u.Replicas.Offline()) == 0 && len(u.damaged()) == 0 {

@@ -26,7 +26,7 @@ func newMetrics(u *Upkeep) metrics {
 			u.mu.Lock()
 			defer u.mu.Unlock()
 			for t := range u.complaints {
-				if t.work == compaction && u.Replicas.Held(t.partition) != nil {
+				if t.work == compaction {
 					count++
 				}
 			}

@@ -22,7 +22,8 @@ import (
 const (
 	// A pass that copies less than lastPassBytes leaves so little that the rest is copied while writes are refused.
 	lastPassBytes = 1 << 20
-	placeRetry    = 5 * time.Millisecond
+	// placeRetry follows a refusal that no change of the metadata comes to explain.
+	placeRetry = time.Second
 )
 
 var errCalledOff = errors.New("the move was called off")
@@ -131,7 +132,7 @@ func (u *Upkeep) copyMost(p *replica.Partition, m *Move, files *logdirs.Move) er
 			if cancel(); err == nil {
 				return pace(0)
 			}
-			u.rest(placeRetry, nil)
+			u.rest(placeRetry, u.applied)
 		}
 		if err := pace(0); err != nil {
 			return err
@@ -149,7 +150,7 @@ func (u *Upkeep) place(ctx context.Context, p *replica.Partition, dir protocol.U
 
 // switchOver returns once the replica has been opened from its new directory, or is certain never to be.
 func (u *Upkeep) switchOver(p *replica.Partition, dir protocol.UUID) error {
-	for isAccepted := false; u.ctx.Err() == nil; u.rest(placeRetry, nil) {
+	for isAccepted := false; u.ctx.Err() == nil; u.rest(placeRetry, u.applied) {
 		if u.Replicas.Held(p.ID()) != p {
 			return nil // moved, or else deleted together with its copy
 		}

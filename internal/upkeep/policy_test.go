@@ -1,8 +1,10 @@
 package upkeep_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 func (c *cluster) awaitSegments(want int, ids ...int) {
@@ -144,6 +147,27 @@ func TestABadPartitionDoesNotStopTheCleaner(t *testing.T) {
 	c.put(1, "a=1", "a=2")
 	c.setTopic("cleanup.policy", "compact")
 	c.awaitRecords("1:a=2", 1)
+}
+
+func TestALogThatIsNoLongerCompactedDoesNotCountAsFailing(t *testing.T) {
+	const failing = "klamm_log_cleaner_failing_replicas"
+	c := newCluster(t, 1, settings{"segment.ms": "20"}, nil)
+	c.Disk(1).SetFault(func(op vfs.Op, name string) error {
+		if op == vfs.OpOpen && strings.Contains(name, ".log.") {
+			return syscall.EMFILE
+		}
+		return nil
+	})
+	c.put(1, "a=1", "a=2")
+	c.setTopic("cleanup.policy", "compact")
+	c.awaitMetric(1, failing, 1)
+	c.setTopic("cleanup.policy", "delete")
+	rig.Eventually(t, func() error {
+		if c.metric(1, failing) != 0 {
+			return errors.New("it still counts")
+		}
+		return nil
+	})
 }
 
 func TestAThrottleHoldsTheCleanerUntilItIsLifted(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -50,6 +51,8 @@ type Upkeep struct {
 	running sync.WaitGroup
 
 	wakeRetention, wakeCleaner, wakeMender, wakeMover chan struct{}
+	// applied is nudged by each change of the metadata, for the move that awaits one.
+	applied chan struct{}
 
 	mu    sync.Mutex
 	moves map[protocol.PartitionID]*Move
@@ -68,7 +71,8 @@ type task struct {
 func New(options Options) *Upkeep {
 	u := &Upkeep{
 		Options: options, moves: map[protocol.PartitionID]*Move{}, complaints: map[task]string{},
-		wakeRetention: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1), wakeMender: make(chan struct{}, 1), wakeMover: make(chan struct{}, 1),
+		wakeRetention: make(chan struct{}, 1), wakeCleaner: make(chan struct{}, 1), wakeMender: make(chan struct{}, 1),
+		wakeMover: make(chan struct{}, 1), applied: make(chan struct{}, 1),
 	}
 	u.ctx, u.cancel = context.WithCancel(context.Background())
 	u.metrics = newMetrics(u)
@@ -94,6 +98,8 @@ func (u *Upkeep) Apply(delta *metadata.Delta) {
 	if len(u.Replicas.Offline()) > 0 {
 		flow.Nudge(u.wakeMender)
 	}
+	flow.Nudge(u.applied)
+	u.withdraw(func(t task) bool { return u.Replicas.Held(t.partition) == nil })
 }
 
 // Close ends the work, and waits for it.
@@ -129,6 +135,13 @@ func (u *Upkeep) report(work string, p *replica.Partition, err error) (succeeded
 		u.Logger.Error(work+" failed", "partition", p.Name().String(), "error", err)
 	}
 	return err == nil
+}
+
+// withdraw forgets the complaints about work that is no longer wanted.
+func (u *Upkeep) withdraw(isOver func(task) bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.complaints, func(t task, _ string) bool { return isOver(t) })
 }
 
 // pace returns a Pace that holds work to a rate, which may change meanwhile, and ends it with the Upkeep.
