@@ -25,6 +25,9 @@ const (
 
 	// sessionIdleLimit is how long a session is safe from eviction after its last fetch.
 	sessionIdleLimit = 2 * time.Minute
+	// sessionLifetime is how long an unused one is kept even if there is room, since it may hold on to deleted
+	// partitions. By default its reader's connection has been closed by then.
+	sessionLifetime = 10 * time.Minute
 	// maxSessionEntries bounds the partitions in all of consumers' cached sessions together.
 	maxSessionEntries = 250_000
 )
@@ -264,20 +267,32 @@ func (c *sessionCache) open(req *kmsg.FetchRequest, from *reader, slots int, now
 // makeRoom reports whether a new session may be cached. A full cache gives up its least recently used session
 // if that is idle, or if a follower asks.
 func (c *sessionCache) makeRoom(from *reader, hasTooManyEntries bool, slots int, now time.Time) bool {
-	if c.size.Load() < int64(slots) && !hasTooManyEntries {
+	fits := func() bool { return !hasTooManyEntries || c.entries.Load() <= maxSessionEntries }
+	oldest := c.sweep(now)
+	if c.size.Load() < int64(slots) && fits() {
 		return true
 	}
-	var oldest *session
-	for _, cached := range c.byID.Range {
-		if s := cached.(*session); oldest == nil || s.lastUsed.Load() < oldest.lastUsed.Load() {
-			oldest = s
-		}
-	}
-	if oldest == nil || !from.isFollower() && now.Sub(time.UnixMilli(oldest.lastUsed.Load())) < sessionIdleLimit {
+	if oldest == nil || !from.isFollower() && oldest.idleFor(now) < sessionIdleLimit {
 		return false
 	}
 	c.close(oldest)
-	return !hasTooManyEntries || c.entries.Load() <= maxSessionEntries
+	return fits()
+}
+
+// sweep closes the sessions that are past their lifetime, and returns the least recently used of the rest.
+func (c *sessionCache) sweep(now time.Time) (oldest *session) {
+	for _, cached := range c.byID.Range {
+		if s := cached.(*session); s.idleFor(now) >= sessionLifetime {
+			c.close(s)
+		} else if oldest == nil || s.lastUsed.Load() < oldest.lastUsed.Load() {
+			oldest = s
+		}
+	}
+	return oldest
+}
+
+func (s *session) idleFor(now time.Time) time.Duration {
+	return now.Sub(time.UnixMilli(s.lastUsed.Load()))
 }
 
 func (c *sessionCache) close(s *session) {
