@@ -12,7 +12,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -70,7 +69,7 @@ func BrokerActivity(ctx context.Context, c *client.Client, req ActivityRequest) 
 		conn := wire.NewClient(c.Dial, protocol.Address(broker.Host, broker.Port), "klamm")
 		defer conn.Close()
 		activity := &Activity{}
-		return activity, quorum.Exchange(ctx, conn, ActivityKey, req, activity)
+		return activity, wire.Exchange(ctx, conn, ActivityKey, req, activity)
 	})
 }
 

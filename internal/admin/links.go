@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -186,7 +185,7 @@ type PrivateReply[T any] struct {
 // AskPrivate sends a request of links, and returns its reply's body or its refusal.
 func AskPrivate[T any](ctx context.Context, broker kmsg.Requestor, key int16, req any) (T, error) {
 	var reply PrivateReply[T]
-	err := quorum.Exchange(ctx, broker, key, req, &reply)
+	err := wire.Exchange(ctx, broker, key, req, &reply)
 	if err == nil && reply.Code != 0 {
 		err = protocol.Errorf(kerr.TypedErrorForCode(reply.Code), "%s", reply.Message)
 	}

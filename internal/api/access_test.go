@@ -56,7 +56,7 @@ func (s *secured) populate() rig.Subjects {
 
 func sample(row api.Row, version int16, subjects rig.Subjects) kmsg.Request {
 	if row.Key >= wire.FirstPrivateKey {
-		return &wire.Private{APIKey: row.Key.Int16(), Version: version, Body: quorum.Encode(struct{}{})}
+		return &wire.Private{APIKey: row.Key.Int16(), Version: version, Body: wire.EncodeCBOR(struct{}{})}
 	}
 	req := rig.Sample(row.Key, subjects)
 	req.SetVersion(version)
@@ -81,7 +81,7 @@ func isRefusal(req kmsg.Request, resp kmsg.Response, err error) bool {
 		var refusal struct {
 			Code int16 `cbor:"1,keyasint"`
 		}
-		return quorum.Decode(private.Body, &refusal) == nil && refusal.Code == kerr.ClusterAuthorizationFailed.Code
+		return wire.DecodeCBOR(private.Body, &refusal) == nil && refusal.Code == kerr.ClusterAuthorizationFailed.Code
 	case req.Key() == kmsg.DescribeLogDirs.Int16() && req.GetVersion() < 3: // which has no place for an error
 		return len(resp.(*kmsg.DescribeLogDirsResponse).Dirs) == 0
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/cluster"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -23,7 +22,7 @@ func (c *conn) actAs(req *wire.Private) *wire.Private {
 		return cluster.Refusal(req, protocol.Errorf(kerr.ClusterAuthorizationFailed, "%s needs the operation ALTER on the cluster.", c.caller.Principal))
 	}
 	var caller auth.Caller
-	if err := quorum.Decode(req.Body, &caller); err != nil || caller.Principal != auth.Principal(caller.User()) {
+	if err := wire.DecodeCBOR(req.Body, &caller); err != nil || caller.Principal != auth.Principal(caller.User()) {
 		return cluster.Refusal(req, protocol.Errorf(kerr.InvalidRequest, "The request names no user."))
 	}
 	c.caller = caller
@@ -34,7 +33,7 @@ func (c *conn) actAs(req *wire.Private) *wire.Private {
 // the connection if it fails.
 func ActAs(ctx context.Context, socket net.Conn, caller auth.Caller) error {
 	client := wire.ClientOn(socket, socket.RemoteAddr().String(), "klamm")
-	resp, err := client.Request(ctx, quorum.Reply(&wire.Private{APIKey: actAsKey}, caller))
+	resp, err := client.Request(ctx, &wire.Private{APIKey: actAsKey, Body: wire.EncodeCBOR(caller)})
 	if err == nil {
 		err = cluster.ReadRefusal(resp.(*wire.Private))
 	}

@@ -5,7 +5,6 @@ import (
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/link"
 	"github.com/klamm-io/klamm/internal/monitor"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -23,7 +22,7 @@ func (c *conn) cleanedOffset(req *wire.Private) *wire.Private { return c.Upkeep.
 
 func (c *conn) serveActivity(call *wire.Call) error {
 	var req admin.ActivityRequest
-	if err := quorum.Decode(call.Body, &req); err != nil {
+	if err := wire.DecodeCBOR(call.Body, &req); err != nil {
 		return err
 	}
 	activity := c.Monitor.Activity(req, monitor.Rights{
@@ -31,13 +30,13 @@ func (c *conn) serveActivity(call *wire.Call) error {
 		Topic:   func(name string) bool { return c.permits(opDescribe, aTopic, name) },
 		Group:   func(name string) bool { return c.permits(opDescribe, aGroup, name) },
 	})
-	return call.Reply(&wire.Private{APIKey: call.Key, Body: quorum.Encode(activity)})
+	return call.Reply(&wire.Private{APIKey: call.Key, Body: wire.EncodeCBOR(activity)})
 }
 
 func (c *conn) serveBacklog(call *wire.Call) error {
 	var questions []monitor.Question
-	if err := quorum.Decode(call.Body, &questions); err != nil {
+	if err := wire.DecodeCBOR(call.Body, &questions); err != nil {
 		return err
 	}
-	return call.Reply(&wire.Private{APIKey: call.Key, Body: quorum.Encode(monitor.Backlogs(c.Replicas, questions))})
+	return call.Reply(&wire.Private{APIKey: call.Key, Body: wire.EncodeCBOR(monitor.Backlogs(c.Replicas, questions))})
 }

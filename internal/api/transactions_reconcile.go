@@ -9,7 +9,6 @@ import (
 	"github.com/klamm-io/klamm/internal/coordinator"
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/txn"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -147,7 +146,7 @@ func (t *Transactions) disowned(ctx context.Context, suspects []suspect, req own
 func (t *Transactions) askOwners(ctx context.Context, address string, req ownersRequest) (reply ownersReply) {
 	client := wire.NewClient(t.Dial, address, "klamm-transactions")
 	defer client.Close()
-	if quorum.Exchange(ctx, client, ownersKey, req, &reply) != nil {
+	if wire.Exchange(ctx, client, ownersKey, req, &reply) != nil {
 		return ownersReply{}
 	}
 	return reply
@@ -155,10 +154,10 @@ func (t *Transactions) askOwners(ctx context.Context, address string, req owners
 
 func (c *conn) serveOwners(call *wire.Call) error {
 	var req ownersRequest
-	if err := quorum.Decode(call.Body, &req); err != nil {
+	if err := wire.DecodeCBOR(call.Body, &req); err != nil {
 		return err
 	}
-	return call.Reply(&wire.Private{APIKey: ownersKey, Body: quorum.Encode(c.Transactions.owners(c.Context(), req))})
+	return call.Reply(&wire.Private{APIKey: ownersKey, Body: wire.EncodeCBOR(c.Transactions.owners(c.Context(), req))})
 }
 
 // owners asks every machine on this broker.

@@ -13,6 +13,7 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/vfs"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const backupFormat = "klamm metadata backup 1"
@@ -26,14 +27,14 @@ type backup struct {
 
 func (t *term) backup(context.Context, nothing) ([]byte, error) {
 	image := t.c.Image()
-	return vfs.AppendChecked(nil, quorum.Encode(backup{Format: backupFormat, Index: image.Index(), Data: image.Snapshot()})), nil
+	return vfs.AppendChecked(nil, wire.EncodeCBOR(backup{Format: backupFormat, Index: image.Index(), Data: image.Snapshot()})), nil
 }
 
 // FetchBackup asks a broker, or the active controller, for the metadata as of one committed entry. It returns the
 // content of a backup file, which it has checked.
 func FetchBackup(ctx context.Context, node kmsg.Requestor) ([]byte, error) {
 	var resp reply[[]byte]
-	if err := quorum.Exchange(ctx, node, BackupKey, request[nothing]{}, &resp); err != nil {
+	if err := wire.Exchange(ctx, node, BackupKey, request[nothing]{}, &resp); err != nil {
 		return nil, err
 	}
 	if err := resp.err(); err != nil {
@@ -47,7 +48,7 @@ func FetchBackup(ctx context.Context, node kmsg.Requestor) ([]byte, error) {
 func ReadBackup(content []byte) (*metadata.Image, error) {
 	payload, rest, ok := vfs.CutChecked(content)
 	var b backup
-	if !ok || len(rest) > 0 || quorum.Decode(payload, &b) != nil {
+	if !ok || len(rest) > 0 || wire.DecodeCBOR(payload, &b) != nil {
 		return nil, errors.New("this is not a metadata backup, or it is damaged")
 	}
 	if b.Format != backupFormat {

@@ -12,7 +12,6 @@ import (
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -40,7 +39,7 @@ func (m *Member) ForwardFor(ctx context.Context, caller *auth.Caller, req kmsg.R
 		if resp.Body, err = ask[[]byte](ctx, m, BackupKey, nothing{}); err != nil {
 			resp.Code, resp.Message = protocol.Code(err), *protocol.Message(err)
 		}
-		return quorum.Reply(private, resp), nil
+		return private.Reply(resp), nil
 	}
 	body, err := ask[[]byte](ctx, m, forwardKey,
 		forwarded{Key: req.Key(), Version: req.GetVersion(), Body: req.AppendTo(nil), ID: protocol.NewUUID(), Caller: caller})

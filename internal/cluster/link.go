@@ -11,7 +11,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -102,7 +101,7 @@ func try[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (*reply[
 	l.mu.Unlock()
 
 	resp := &reply[R]{}
-	err := quorum.Exchange(bounded, client, kind.key, req, resp)
+	err := wire.Exchange(bounded, client, kind.key, req, resp)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

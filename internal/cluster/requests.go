@@ -79,13 +79,13 @@ func Refusal(req *wire.Private, err error) *wire.Private {
 	if err != nil {
 		resp = refusal{Code: protocol.Code(err), Message: *protocol.Message(err)}
 	}
-	return quorum.Reply(req, resp)
+	return req.Reply(resp)
 }
 
 // ReadRefusal returns the error that Refusal was given.
 func ReadRefusal(private *wire.Private) error {
 	var resp reply[nothing]
-	if err := quorum.Decode(private.Body, &resp); err != nil {
+	if err := wire.DecodeCBOR(private.Body, &resp); err != nil {
 		return err
 	}
 	return resp.err()

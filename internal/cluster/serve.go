@@ -72,7 +72,7 @@ func (c *Controller) Serve(conn *wire.Conn, req kmsg.Request) (kmsg.Response, er
 // serve unwraps a request for the active controller, and wraps the reply.
 func serve[Q, R any](c *Controller, conn *wire.Conn, private *wire.Private, handle func(*term, context.Context, Q) (R, error)) (kmsg.Response, error) {
 	var req request[Q]
-	if err := quorum.Decode(private.Body, &req); err != nil {
+	if err := wire.DecodeCBOR(private.Body, &req); err != nil {
 		return nil, err
 	}
 	var resp reply[R]
@@ -94,7 +94,7 @@ func serve[Q, R any](c *Controller, conn *wire.Conn, private *wire.Private, hand
 	if leader := c.quorum.View().Leader; errors.Is(err, kerr.NotController) && leader != nil {
 		resp.Leader = leader.Address
 	}
-	return quorum.Reply(private, resp), nil
+	return private.Reply(resp), nil
 }
 
 // inTerm runs f if this controller is active or about to be, with a context that ends with the term.

@@ -12,7 +12,6 @@ import (
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -117,7 +116,7 @@ func addressesOf(image *metadata.Image, listener string) (addresses []string) {
 
 // ask puts the question to any broker of the other cluster.
 func (q question[Q, R]) ask(ctx context.Context, s *source, link *metadata.Link, body Q) (result R, err error) {
-	req := peerRequest{Question: q.name, To: link.SourceID, Link: link.ID, Body: quorum.Encode(body)}
+	req := peerRequest{Question: q.name, To: link.SourceID, Link: link.ID, Body: wire.EncodeCBOR(body)}
 	err = s.any(ctx, q.extra, func(ctx context.Context, broker kmsg.Requestor) (err error) {
 		result, err = admin.AskPrivate[R](ctx, broker, PeerKey, req)
 		return err

@@ -5,7 +5,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -24,13 +23,13 @@ func answer[Q any](private *wire.Private, handle func(Q) (any, error)) *wire.Pri
 	if reply.Body, err = with(private.Body, handle); err != nil {
 		reply = admin.PrivateReply[any]{Code: protocol.Code(err), Message: err.Error()}
 	}
-	return quorum.Reply(private, reply)
+	return private.Reply(reply)
 }
 
 // with calls handle with a decoded body.
 func with[Q, R any](body []byte, handle func(Q) (R, error)) (any, error) {
 	var req Q
-	if err := quorum.Decode(body, &req); err != nil {
+	if err := wire.DecodeCBOR(body, &req); err != nil {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "%v", err)
 	}
 	return handle(req)

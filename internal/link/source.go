@@ -18,7 +18,7 @@ import (
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
@@ -206,7 +206,7 @@ func (s *source) describe(ctx context.Context, clusterID string, names []string)
 // originOf returns where a topic of the source was first written. Only Klamm has mirrors, and says so.
 func (d *sourceTopics) originOf(t *kmsg.MetadataResponseTopic) metadata.Origin {
 	var origin metadata.Origin
-	if tag, ok := protocol.LinkTagOf(&t.UnknownTags); ok && quorum.Decode(tag, &origin) == nil {
+	if tag, ok := protocol.LinkTagOf(&t.UnknownTags); ok && wire.DecodeCBOR(tag, &origin) == nil {
 		return origin
 	}
 	return metadata.Origin{Cluster: d.clusterID, Topic: t.TopicID}
@@ -219,7 +219,7 @@ func TagOrigins(image *metadata.Image, req *kmsg.MetadataRequest, resp *kmsg.Met
 	}
 	for i, described := range resp.Topics {
 		if t := image.TopicByID(described.TopicID); t != nil && described.ErrorCode == 0 && t.Mirror.IsFollowing() {
-			resp.Topics[i].UnknownTags.Set(protocol.LinkTag, quorum.Encode(t.Mirror.Origin))
+			resp.Topics[i].UnknownTags.Set(protocol.LinkTag, wire.EncodeCBOR(t.Mirror.Origin))
 		}
 	}
 }

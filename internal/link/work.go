@@ -15,7 +15,6 @@ import (
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -136,7 +135,7 @@ func (t task[Q, R]) ask(ctx context.Context, l *Links, image *metadata.Image, id
 		_ = l.member.AwaitImage(ctx, func(image *metadata.Image) bool { return image.Broker(id) == nil || image.Broker(id).Fenced })
 		cancel()
 	})
-	req := workRequest{Task: t.name, Index: image.Index(), Role: image.Role(), Generation: generationOf(image), Body: quorum.Encode(body)}
+	req := workRequest{Task: t.name, Index: image.Index(), Role: image.Role(), Generation: generationOf(image), Body: wire.EncodeCBOR(body)}
 	if id == l.NodeID {
 		done, err := l.work(ctx, req)
 		result, _ = done.(R)

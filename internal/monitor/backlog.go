@@ -8,7 +8,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -131,7 +130,7 @@ func (l *leaders) exchangeWith(broker *metadata.Broker) func(context.Context, []
 	return func(ctx context.Context, questions []Question) (answers []Backlog) {
 		ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 		defer cancel()
-		if quorum.Exchange(ctx, conn, BacklogKey, questions, &answers) != nil {
+		if wire.Exchange(ctx, conn, BacklogKey, questions, &answers) != nil {
 			return nil
 		}
 		return answers

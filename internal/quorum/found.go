@@ -92,7 +92,7 @@ func (q *Quorum) survey(ctx context.Context, addresses []string, question hello)
 		asking.Go(func() {
 			client := wire.NewClient(q.options.Dial, address, clientID)
 			defer client.Close()
-			if answer := new(status); Exchange(ctx, client, HelloKey, question, answer) == nil {
+			if answer := new(status); wire.Exchange(ctx, client, HelloKey, question, answer) == nil {
 				answers[i] = answer
 			}
 		})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // FuzzFiles starts a controller on any state and snapshot whose checksums hold, beside a sound log. It must refuse
@@ -20,10 +21,10 @@ func FuzzFiles(f *testing.F) {
 		{}, {Index: 2, Term: 2}, {Index: 2, Term: 2, Members: []Member{self, self}}, {Index: 2, Term: 2, Members: []Member{{NodeID: 2}}},
 		{Index: 9, Members: []Member{self}}, {Index: math.MaxUint64, Term: 2, Members: []Member{self}}, {Index: math.MaxInt64, Term: 2, Members: []Member{self}},
 	} {
-		f.Add(Encode(sound), Encode(snap))
+		f.Add(wire.EncodeCBOR(sound), wire.EncodeCBOR(snap))
 	}
-	f.Add(Encode(sound), []byte{})
-	f.Add(Encode(state{Format: formatVersion + 1}), []byte{0xa0})
+	f.Add(wire.EncodeCBOR(sound), []byte{})
+	f.Add(wire.EncodeCBOR(state{Format: formatVersion + 1}), []byte{0xa0})
 	f.Add([]byte{0xbf, 0x01}, []byte{0xff})
 
 	f.Fuzz(func(t *testing.T, stateData, snapshotData []byte) {

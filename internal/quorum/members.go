@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // learnerExpiry is how long a silent learner stays a member. It joins again by itself.
@@ -64,7 +65,7 @@ func (n *node) changeMembers(kind pb.ConfChangeType, m Member, done chan<- error
 	switch {
 	case n.changing != nil:
 		done <- errChanging
-	case n.leading == 0 || n.raft.ProposeConfChange(&pb.ConfChange{Type: kind.Enum(), NodeId: new(m.raftID()), Context: Encode(m)}) != nil:
+	case n.leading == 0 || n.raft.ProposeConfChange(&pb.ConfChange{Type: kind.Enum(), NodeId: new(m.raftID()), Context: wire.EncodeCBOR(m)}) != nil:
 		done <- ErrNotLeader
 	default:
 		n.changing = done
@@ -83,7 +84,7 @@ func (n *node) applyChange(data []byte) error {
 	if err := proto.Unmarshal(data, change); err != nil {
 		return err
 	}
-	if err := Decode(change.GetContext(), &m); err != nil {
+	if err := wire.DecodeCBOR(change.GetContext(), &m); err != nil {
 		return err
 	}
 	n.raft.ApplyConfChange(change)

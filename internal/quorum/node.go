@@ -6,6 +6,8 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
@@ -60,7 +62,7 @@ func (s storage) Snapshot() (*pb.Snapshot, error) {
 		return nil, raft.ErrSnapshotTemporarilyUnavailable
 	}
 	snap := &snapshot{Index: s.n.applied, Term: term, Members: s.n.members, Data: s.n.q.options.Machine.Snapshot()()}
-	return &pb.Snapshot{Metadata: snap.metadata(), Data: Encode(snap)}, nil
+	return &pb.Snapshot{Metadata: snap.metadata(), Data: wire.EncodeCBOR(snap)}, nil
 }
 
 func newNode(q *Quorum) (*node, error) {

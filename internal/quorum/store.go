@@ -19,6 +19,7 @@ import (
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
@@ -61,7 +62,7 @@ type snapshot struct {
 // decodeSnapshot refuses what no controller writes, since Raft would panic at it.
 func decodeSnapshot(data []byte) (*snapshot, error) {
 	snap := &snapshot{}
-	if err := Decode(data, snap); err != nil {
+	if err := wire.DecodeCBOR(data, snap); err != nil {
 		return nil, err
 	}
 	if snap.Index == 0 || snap.Index > maxIndex || snap.Term == 0 {
@@ -133,13 +134,13 @@ func (s *store) readState(nodeID int32) error {
 	}
 	// The format is read first and alone, since a newer one may give the other keys new meanings.
 	var fields map[int]cbor.RawMessage
-	if err := errors.Join(Decode(data, &fields), Decode(fields[1], &s.state.Format)); err != nil {
+	if err := errors.Join(wire.DecodeCBOR(data, &fields), wire.DecodeCBOR(fields[1], &s.state.Format)); err != nil {
 		return s.damaged(err)
 	}
 	if s.state.Format != formatVersion {
 		return fmt.Errorf("%s has format %d, and this release reads %d: upgrade it", s.dir, s.state.Format, formatVersion)
 	}
-	if err := Decode(data, &s.state); err != nil {
+	if err := wire.DecodeCBOR(data, &s.state); err != nil {
 		return s.damaged(err)
 	}
 	if s.state.NodeID != nodeID {
@@ -158,7 +159,7 @@ func (s *store) damaged(cause error) error {
 
 func (s *store) saveState() error {
 	s.stateDirty = false
-	return vfs.WriteChecked(s.files.FS(), s.path(stateFile), Encode(s.state))
+	return vfs.WriteChecked(s.files.FS(), s.path(stateFile), wire.EncodeCBOR(s.state))
 }
 
 func (s *store) adopt(quorumID, clusterID protocol.UUID, founders []Member) error {
@@ -336,7 +337,7 @@ func (s *store) sync() error {
 
 func (s *store) saveSnapshot(snap *snapshot) error {
 	s.snapshotIndex = snap.Index
-	return vfs.WriteChecked(s.files.FS(), s.path(snapshotFile), Encode(snap))
+	return vfs.WriteChecked(s.files.FS(), s.path(snapshotFile), wire.EncodeCBOR(snap))
 }
 
 // install replaces everything with the leader's snapshot.

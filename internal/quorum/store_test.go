@@ -14,6 +14,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const testDir = "/data/metadata"
@@ -147,10 +148,10 @@ func TestADirectoryThatCannotBeTrustedIsRefused(t *testing.T) {
 		"snapshot ends at": func(disk *vfs.Mem) error { return disk.Remove(testDir + "/snapshot") },
 		"was committed":    func(disk *vfs.Mem) error { return disk.RemoveAll(testDir + "/log") },
 		"belongs to node 2": func(disk *vfs.Mem) error {
-			return vfs.WriteChecked(disk, testDir+"/state", Encode(state{Format: 1, NodeID: 2}))
+			return vfs.WriteChecked(disk, testDir+"/state", wire.EncodeCBOR(state{Format: 1, NodeID: 2}))
 		},
 		"has format 2": func(disk *vfs.Mem) error {
-			return vfs.WriteChecked(disk, testDir+"/state", Encode(map[int]any{1: 2, 2: "anything"}))
+			return vfs.WriteChecked(disk, testDir+"/state", wire.EncodeCBOR(map[int]any{1: 2, 2: "anything"}))
 		},
 	} {
 		disk := vfs.NewMem()

@@ -129,10 +129,10 @@ func (p *peer) run(ctx context.Context, q *Quorum) {
 		// The time allowed grows with the size, at a megabyte a second.
 		attempt, cancel := context.WithTimeout(ctx, 10*q.options.Tick+time.Duration(sizeBytes)*time.Microsecond)
 		letter := envelope{QuorumID: q.View().ID, From: q.self, Messages: messages}
-		err := Exchange(attempt, client, RaftKey, letter, &struct{}{})
+		err := wire.Exchange(attempt, client, RaftKey, letter, &struct{}{})
 		if err != nil && !p.failing.Load() {
 			// The connection may be to a process that has since restarted.
-			err = Exchange(attempt, client, RaftKey, letter, &struct{}{})
+			err = wire.Exchange(attempt, client, RaftKey, letter, &struct{}{})
 		}
 		cancel()
 		p.refused.Store(isRefusal(err))
@@ -165,16 +165,16 @@ func (p *peer) gather(m *pb.Message) (messages [][]byte, sizeBytes int, hasSnaps
 func (q *Quorum) Serve(conn *wire.Conn, req *wire.Private) (*wire.Private, error) {
 	if req.APIKey == HelloKey {
 		var question hello
-		if err := Decode(req.Body, &question); err != nil {
+		if err := wire.DecodeCBOR(req.Body, &question); err != nil {
 			return nil, err
 		}
-		return Reply(req, q.answerHello(conn.Context(), question)), nil
+		return req.Reply(q.answerHello(conn.Context(), question)), nil
 	}
 	var letter envelope
-	if err := Decode(req.Body, &letter); err != nil {
+	if err := wire.DecodeCBOR(req.Body, &letter); err != nil {
 		return nil, err
 	}
-	return Reply(req, struct{}{}), q.receive(conn, letter)
+	return req.Reply(struct{}{}), q.receive(conn, letter)
 }
 
 func (q *Quorum) receive(conn *wire.Conn, letter envelope) error {

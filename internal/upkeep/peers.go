@@ -10,7 +10,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/quorum"
 	"github.com/klamm-io/klamm/internal/replica"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -34,14 +33,14 @@ type cleanedReply struct {
 func (u *Upkeep) ServeCleaned(private *wire.Private) *wire.Private {
 	var req cleanedRequest
 	resp := cleanedReply{Cleaned: -1}
-	if quorum.Decode(private.Body, &req) == nil {
+	if wire.DecodeCBOR(private.Body, &req) == nil {
 		if p, err := u.Replicas.Find(u.Replicas.Image().TopicByID(req.TopicID), req.Partition); err == nil {
 			if cleaned, err := p.Log().WantCleaned(req.Wanted); err == nil {
 				resp.Cleaned = cleaned
 			}
 		}
 	}
-	return quorum.Reply(private, resp)
+	return private.Reply(resp)
 }
 
 // peers are the connections of one pass over the logs. A broker that fails once is not tried again in that pass.
@@ -80,9 +79,9 @@ func (ps *peers) request(id int32, req kmsg.Request) (resp kmsg.Response, err er
 
 // cleaned returns -1 if the broker does not say.
 func (ps *peers) cleaned(broker int32, id protocol.PartitionID, wanted int64) int64 {
-	resp, err := ps.request(broker, &wire.Private{APIKey: CleanedKey, Body: quorum.Encode(cleanedRequest{id.TopicID, id.Partition, wanted})})
+	resp, err := ps.request(broker, &wire.Private{APIKey: CleanedKey, Body: wire.EncodeCBOR(cleanedRequest{id.TopicID, id.Partition, wanted})})
 	var reply cleanedReply
-	if err != nil || quorum.Decode(resp.(*wire.Private).Body, &reply) != nil {
+	if err != nil || wire.DecodeCBOR(resp.(*wire.Private).Body, &reply) != nil {
 		return -1
 	}
 	return reply.Cleaned

@@ -6,7 +6,7 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 const FirstPrivateKey = 10000
 
 // Private is a request or a reply of Klamm's own. It travels in Kafka's framing, under headers without tagged
-// fields; its Body is encoded by the package that defines the key.
+// fields; its Body is CBOR, of a type of the package that defines the key.
 type Private struct {
 	APIKey  int16
 	Version int16
