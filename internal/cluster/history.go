@@ -2,19 +2,16 @@ package cluster
 
 import (
 	"fmt"
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
-// A broker that is further behind than this is sent a snapshot. The last entry is kept whatever its size.
-const (
-	historyEntries = 4096
-	historyBytes   = 8 << 20
-)
+// minEntryBytes is the least that an entry counts for. It keeps them to 4,096, past which a snapshot is quicker.
+const minEntryBytes = recentBytes / 4096
 
 // history is a controller's committed image, and the latest entries that led to it.
 type history struct {
@@ -22,11 +19,10 @@ type history struct {
 	grown signal
 
 	mu sync.Mutex
-	// entries holds every entry after base.
-	base      uint64
-	entries   []entry
-	sizeBytes int
-	receipts  receipts
+	// entries holds every entry after base. A broker that is further behind is sent a snapshot.
+	base     uint64
+	entries  recent[entry]
+	receipts receipts
 }
 
 func newHistory() *history {
@@ -48,17 +44,13 @@ func (h *history) Apply(index uint64, data []byte) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.image.Store(image)
+	now := time.Now()
 	for _, r := range records {
 		if r.Receipt != nil {
-			h.receipts.add(r.Receipt)
+			h.receipts.add(r.Receipt, now)
 		}
 	}
-	h.entries, h.sizeBytes = append(h.entries, entry{index, data}), h.sizeBytes+len(data)
-	for len(h.entries) > historyEntries || h.sizeBytes > historyBytes && len(h.entries) > 1 {
-		h.base, h.sizeBytes = h.entries[0].Index, h.sizeBytes-len(h.entries[0].Data)
-		h.entries[0] = entry{}
-		h.entries = h.entries[1:]
-	}
+	h.entries.add(entry{index, data}, max(len(data), minEntryBytes), now, func(e entry) { h.base = e.Index })
 	return nil
 }
 
@@ -74,7 +66,7 @@ func (h *history) Restore(index uint64, data []byte) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.image.Store(image)
-	h.base, h.entries, h.sizeBytes = index, nil, 0
+	h.base, h.entries = index, recent[entry]{}
 	return nil
 }
 
@@ -84,8 +76,11 @@ func (h *history) Snapshot() func() []byte { return h.image.Load().Snapshot }
 func (h *history) after(index uint64) feedReply {
 	h.mu.Lock()
 	image, behind := h.image.Load(), index < h.base
-	first := sort.Search(len(h.entries), func(i int) bool { return h.entries[i].Index > index })
-	entries := slices.Clone(h.entries[first:])
+	items := h.entries.items
+	var entries []entry
+	for _, item := range items[sort.Search(len(items), func(i int) bool { return items[i].value.Index > index }):] {
+		entries = append(entries, item.value)
+	}
 	h.mu.Unlock()
 	if behind {
 		return feedReply{Snapshot: true, Entries: []entry{{image.Index(), image.Snapshot()}}}

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/controller"
@@ -10,7 +12,6 @@ import (
 
 const (
 	maxReceiptBytes = 1 << 20
-	receiptsBytes   = 8 << 20
 	// receiptOverheadBytes is roughly what a receipt takes beside its reply.
 	receiptOverheadBytes = 128
 )
@@ -18,20 +19,16 @@ const (
 // receipts holds the latest replies to forwarded changes. A broker cannot tell a lost request from a lost reply, and
 // sends again. Judged afresh, the repeat would be refused over what it did itself, or delete a topic made since.
 type receipts struct {
-	replies   map[protocol.UUID][]byte
-	order     []protocol.UUID // the oldest first
-	sizeBytes int
+	replies map[protocol.UUID][]byte
+	order   recent[protocol.UUID]
 }
 
-func (r *receipts) add(receipt *metadata.Receipt) {
+func (r *receipts) add(receipt *metadata.Receipt, now time.Time) {
 	if r.replies == nil {
 		r.replies = map[protocol.UUID][]byte{}
 	}
-	r.replies[receipt.RequestID], r.order = receipt.Reply, append(r.order, receipt.RequestID)
-	for r.sizeBytes += len(receipt.Reply) + receiptOverheadBytes; r.sizeBytes > receiptsBytes; r.order = r.order[1:] {
-		r.sizeBytes -= len(r.replies[r.order[0]]) + receiptOverheadBytes
-		delete(r.replies, r.order[0])
-	}
+	r.replies[receipt.RequestID] = receipt.Reply
+	r.order.add(receipt.RequestID, len(receipt.Reply)+receiptOverheadBytes, now, func(id protocol.UUID) { delete(r.replies, id) })
 }
 
 func (h *history) hasReceipt(id protocol.UUID) bool {
@@ -59,7 +56,7 @@ func (t *term) withReceipt(decision controller.Decision, id protocol.UUID, resp 
 		return decision
 	}
 	if receipt := (&metadata.Receipt{RequestID: id, Reply: resp.AppendTo(nil)}); len(receipt.Reply) <= maxReceiptBytes {
-		t.pending.add(receipt)
+		t.pending.add(receipt, time.Now())
 		decision.Records = append(decision.Records, metadata.Record{Receipt: receipt})
 	}
 	return decision

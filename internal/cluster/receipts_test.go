@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -65,10 +66,14 @@ func TestARepeatedChangeGetsItsFirstReplyFromTheNextController(t *testing.T) {
 
 func TestOnlyTheLatestReceiptsAreKept(t *testing.T) {
 	var r receipts
+	now := time.Now()
 	for i := range byte(20) {
-		r.add(&metadata.Receipt{RequestID: protocol.UUID{i}, Reply: make([]byte, maxReceiptBytes-receiptOverheadBytes)})
+		r.add(&metadata.Receipt{RequestID: protocol.UUID{i}, Reply: make([]byte, maxReceiptBytes-receiptOverheadBytes)}, now)
 	}
-	if len(r.replies) != receiptsBytes/maxReceiptBytes || r.replies[protocol.UUID{19}] == nil {
+	if len(r.replies) != recentBytes/maxReceiptBytes || r.replies[protocol.UUID{19}] == nil {
 		t.Fatalf("%d receipts are kept", len(r.replies))
+	}
+	if r.add(&metadata.Receipt{RequestID: protocol.UUID{20}, Reply: []byte{1}}, now.Add(recentAge+1)); len(r.replies) != 1 {
+		t.Fatalf("%d receipts are kept past their age", len(r.replies))
 	}
 }
