@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,6 +26,8 @@ type site struct {
 	t      *testing.T
 	client *kgo.Client
 	admin  *kadm.Client
+	// producing holds more lines for the producer.properties of a mirror to this site.
+	producing string
 }
 
 func newSites(t *testing.T, pairs ...string) (a, b *site) {
@@ -104,18 +104,22 @@ func (r running) output() string {
 	return string(out)
 }
 
+func (r running) metrics(t *testing.T) string {
+	return rig.NewWeb(t, regexp.MustCompile(`http://[^/]+`).FindString(r.output())).Get("/metrics").Body
+}
+
 func (r running) kill() { _, _ = r.Process.Kill(), r.Wait() }
 
 func (s *site) mirrorTo(destination *site, args ...string) running {
 	dir := s.t.TempDir()
 	source, target := filepath.Join(dir, "consumer.properties"), filepath.Join(dir, "producer.properties")
 	s.must(os.WriteFile(source, []byte("session.timeout.ms=1500\nheartbeat.interval.ms=100\nfetch.max.wait.ms=50\nbootstrap.servers="+s.Addr(1)), 0o600))
-	s.must(os.WriteFile(target, []byte("compression.type=zstd\nbootstrap.servers="+destination.Addr(1)), 0o600))
+	s.must(os.WriteFile(target, []byte(destination.producing+"compression.type=zstd\nbootstrap.servers="+destination.Addr(1)), 0o600))
 	r := running{klamm(append([]string{"mirror-maker", "--consumer.config", source, "--producer.config", target}, args...)...), filepath.Join(dir, "log")}
 	log, err := os.Create(r.log)
 	s.must(err)
 	defer log.Close()
-	r.Stderr = log
+	r.Stderr, r.Env = log, append(r.Env, "GOMAXPROCS=1") // so that a callback which nobody waits for comes late
 	s.must(r.Start())
 	s.t.Cleanup(func() {
 		if r.kill(); s.t.Failed() || strings.Contains(r.output(), "DATA RACE") {
@@ -156,11 +160,8 @@ func TestAMirrorCopiesTopicsWholeAndGoesOnWhereItStopped(t *testing.T) {
 	b.Start(1)
 	b.expect("new", 0, "first")
 	rig.Eventually(t, func() error {
-		resp, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(mirror.output()))
-		a.must(err)
-		defer resp.Body.Close()
-		if page, _ := io.ReadAll(resp.Body); !strings.Contains(string(page), "klamm_mirror_records_total 4\n") {
-			return errors.New(string(page))
+		if page := mirror.metrics(t); !strings.Contains(page, "klamm_mirror_maker_records_total 4\n") {
+			return errors.New(page)
 		}
 		return nil
 	})
@@ -243,6 +244,55 @@ func TestARefusedRecordStopsTheMirrorUnlessItMayBeDropped(t *testing.T) {
 	if b.expect("t", 0, "small"); !strings.Contains(lenient.output(), "did not store offset 0 of t-0") {
 		t.Fatalf("it printed: %s", lenient.output())
 	}
+}
+
+func TestOnlyTheRecordThatABrokerRefusesIsDropped(t *testing.T) {
+	a, b := newSites(t)
+	a.create(rig.Topic{Name: "t"})
+	b.create(rig.Topic{Name: "t", Config: map[string]string{"cleanup.policy": "compact", "max.message.bytes": "1000"}})
+	var records []*kgo.Record
+	for _, value := range numbers(0, 40) {
+		records = append(records, &kgo.Record{Topic: "t", Key: []byte(value), Value: []byte(value)})
+	}
+	records[5].Key = nil
+	a.must(a.client.ProduceSync(rig.Context(t), records...).FirstErr())
+	mirror := a.mirrorTo(b, "--include", "t", "--abort.on.send.failure", "false")
+	if b.expect("t", 0, slices.Delete(numbers(0, 40), 5, 6)...); strings.Count(mirror.output(), "did not store offset") != 1 {
+		t.Fatalf("it printed: %s", mirror.output())
+	}
+}
+
+func TestAMirrorCommitsNothingPastRecordsThatItsProducerRefusesAtOnce(t *testing.T) {
+	a, b := newSites(t)
+	a.create(rig.Topic{Name: "t"})
+	a.write("t", 0, slices.Repeat([]string{strings.Repeat("x", 200)}, 3000)...)
+	b.producing = "buffer.memory=100\n"
+	mirror := a.mirrorTo(b, "--include", "t", "--offset.commit.interval.ms=1")
+	if mirror.Wait() == nil || !strings.Contains(mirror.output(), "did not store offset 0 of t-0") {
+		t.Fatalf("it printed: %s", mirror.output())
+	}
+	b.producing = ""
+	a.write("t", 0, "last")
+	a.mirrorTo(b, "--include", "t")
+	b.expect("t", 0, strings.Repeat("x", 200))
+}
+
+func TestAMirrorForgetsTheLagOfADeletedTopic(t *testing.T) {
+	a, b := newSites(t)
+	a.create(rig.Topic{Name: "t"})
+	a.write("t", 0, "only")
+	mirror := a.mirrorTo(b, "--include", "t", "--exactly-once", "--offset.commit.interval.ms=20", "--metrics-listener", "127.0.0.1:0")
+	if b.expect("t", 0, "only"); !strings.Contains(mirror.metrics(t), `lag_records{topic="t"} 0`) {
+		t.Fatal(mirror.metrics(t))
+	}
+	_, err := a.admin.DeleteTopic(rig.Context(t), "t")
+	a.must(err)
+	rig.Eventually(t, func() error {
+		if page := mirror.metrics(t); strings.Contains(page, `{topic="t"}`) {
+			return errors.New(page)
+		}
+		return nil
+	})
 }
 
 func TestGroupsResumeAtTheDestinationOnTheirExactRecord(t *testing.T) {

@@ -99,7 +99,12 @@ func DeleteACLs(ctx context.Context, c *client.Client, filters []auth.Filter) (r
 		if err := aclRefusal(result.ErrorCode, result.ErrorMessage); err != nil {
 			return removed, err
 		}
-		removed += len(result.MatchingACLs)
+		for _, match := range result.MatchingACLs {
+			if err := aclRefusal(match.ErrorCode, match.ErrorMessage); err != nil {
+				return removed, err
+			}
+			removed++
+		}
 	}
 	return removed, nil
 }

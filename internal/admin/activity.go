@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -66,35 +65,11 @@ func (l Lag) Age() time.Duration { return time.Duration(l.AgeMs) * time.Millisec
 // BrokerActivity asks every live broker of a Klamm cluster. One that does not answer in time is left out.
 func BrokerActivity(ctx context.Context, c *client.Client, req ActivityRequest) (map[int32]*Activity, error) {
 	return askBrokers(ctx, c, func(ctx context.Context, broker kmsg.MetadataResponseBroker) (*Activity, error) {
-		conn := wire.NewClient(c.Dial, protocol.Address(broker.Host, broker.Port), "klamm")
+		conn := c.Private(protocol.Address(broker.Host, broker.Port))
 		defer conn.Close()
 		activity := &Activity{}
 		return activity, wire.Exchange(ctx, conn, ActivityKey, req, activity)
 	})
-}
-
-// askBrokers asks all live brokers at once, and returns the answers that come in time.
-func askBrokers[T any](ctx context.Context, c *client.Client, ask func(context.Context, kmsg.MetadataResponseBroker) (T, error)) (map[int32]T, error) {
-	brokers, err := Brokers(ctx, c.Through(c.Seed))
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
-	defer cancel()
-	answers := map[int32]T{}
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, broker := range brokers {
-		asking.Go(func() {
-			if answer, err := ask(ctx, broker); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				answers[broker.NodeID] = answer
-			}
-		})
-	}
-	asking.Wait()
-	return answers, nil
 }
 
 // ClusterActivity adds up what BrokerActivity returns.

@@ -51,7 +51,7 @@ func NewLayout(topics Topics, racks map[int32]string, sizes map[protocol.TopicPa
 	for _, tp := range topics.Partitions() {
 		described, _ := topics.FindPartition(tp)
 		p := &placed{
-			TopicPartition: tp, was: without(described.Replicas, described.Adding), replicas: without(described.Replicas, described.Removing),
+			TopicPartition: tp, was: described.Settled(), replicas: without(described.Replicas, described.Removing),
 			isMoving: len(described.Adding)+len(described.Removing) > 0, sizeBytes: sizes[tp],
 		}
 		for _, id := range p.replicas {

@@ -3,14 +3,12 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
-	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Broker is a registered broker. One that is fenced counts as down.
@@ -62,55 +60,48 @@ func Unregister(ctx context.Context, c *client.Client, id int32) error {
 	return client.Refusal(resp.ErrorCode, resp.ErrorMessage)
 }
 
-// Quorum is the metadata log as its leader sees it.
-type Quorum struct {
-	kmsg.DescribeQuorumResponseTopicPartition
-	Nodes []kmsg.DescribeQuorumResponseNode
-}
-
-// Silence returns how long the leader has not heard from a replica, by the leader's clock.
-func (q *Quorum) Silence(r QuorumReplica) time.Duration {
-	latestMs := r.LastFetchTimestamp
-	for _, voter := range q.CurrentVoters {
-		latestMs = max(latestMs, voter.LastFetchTimestamp)
+// BrokerIDs returns the ids of the live brokers, in order.
+func BrokerIDs(ctx context.Context, c *client.Client) ([]int32, error) {
+	brokers, err := Brokers(ctx, c)
+	ids := make([]int32, len(brokers))
+	for i, broker := range brokers {
+		ids[i] = broker.NodeID
 	}
-	return time.Duration(latestMs-r.LastFetchTimestamp) * time.Millisecond
+	return ids, err
 }
 
-// IsSilent reports whether a replica seems to be down.
-func (q *Quorum) IsSilent(r QuorumReplica) bool {
-	return r.ReplicaID != q.LeaderID && q.Silence(r) > voterPatience
-}
-
-// DescribeQuorum fails within a few seconds if no controller is active.
-func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
-	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
-	defer cancel()
-	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
-		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
-	}}
-	resp, err := req.RequestWith(bounded, c)
-	switch {
-	case err != nil && bounded.Err() != nil && ctx.Err() == nil:
-		return nil, errors.New("no active controller answers; a majority of the controllers must be running")
-	case err != nil:
+// Brokers returns the live brokers, in the order of their ids.
+func Brokers(ctx context.Context, c *client.Client) ([]kmsg.MetadataResponseBroker, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{}
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
 		return nil, err
-	case resp.ErrorCode != 0 || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0:
-		return nil, cmp.Or(client.Refusal(resp.ErrorCode, resp.ErrorMessage), errors.New("the answer does not describe the quorum"))
 	}
-	log := resp.Topics[0].Partitions[0]
-	return &Quorum{log, resp.Nodes}, client.Refusal(log.ErrorCode, log.ErrorMessage)
+	slices.SortFunc(resp.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	return resp.Brokers, nil
 }
 
-// sizes returns the size of each partition's largest replica on some brokers.
-func sizes(ctx context.Context, c *client.Client, brokers []int32) (map[protocol.TopicPartition]int64, error) {
-	all := map[int32][]kmsg.DescribeLogDirsResponseDir{}
-	for _, id := range brokers {
-		dirs, err := LogDirs(ctx, c, id)
-		if err != nil {
-			return nil, err
-		}
-		all[id] = dirs
+// askBrokers asks all live brokers at once, and returns the answers that come in time.
+func askBrokers[T any](ctx context.Context, c *client.Client, ask func(context.Context, kmsg.MetadataResponseBroker) (T, error)) (map[int32]T, error) {
+	brokers, err := Brokers(ctx, c.Through(c.Seed))
+	if err != nil {
+		return nil, err
 	}
-	return LargestReplicas(all), nil
+	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
+	defer cancel()
+	answers := map[int32]T{}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, broker := range brokers {
+		asking.Go(func() {
+			if answer, err := ask(ctx, broker); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				answers[broker.NodeID] = answer
+			}
+		})
+	}
+	asking.Wait()
+	return answers, nil
 }

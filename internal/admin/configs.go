@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -14,19 +15,38 @@ import (
 // Setting is one setting of a topic, a broker or another resource.
 type Setting = kmsg.DescribeConfigsResponseResourceConfig
 
+// Settings are those of one resource.
+type Settings []Setting
+
+// Value returns "" for a setting that is missing or secret.
+func (settings Settings) Value(name string) string {
+	for _, setting := range settings {
+		if setting.Name == name && setting.Value != nil {
+			return *setting.Value
+		}
+	}
+	return ""
+}
+
+// Int returns 0 for a setting that is no number.
+func (settings Settings) Int(name string) int {
+	n, _ := strconv.Atoi(settings.Value(name))
+	return n
+}
+
 // DescribeSettings returns each named resource's settings, sorted by name, with their synonyms.
-func DescribeSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, names ...string) (map[string][]Setting, error) {
+func DescribeSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, names ...string) (map[string]Settings, error) {
 	return describeSettings(ctx, c, &kmsg.DescribeConfigsRequest{IncludeSynonyms: true}, kind, names)
 }
 
 // ExplainSettings returns one resource's settings, sorted by name, with what each means.
-func ExplainSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, name string) ([]Setting, error) {
+func ExplainSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResourceType, name string) (Settings, error) {
 	settings, err := describeSettings(ctx, c, &kmsg.DescribeConfigsRequest{IncludeDocumentation: true}, kind, []string{name})
 	return settings[name], err
 }
 
-func describeSettings(ctx context.Context, c *client.Client, req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceType, names []string) (map[string][]Setting, error) {
-	settings := map[string][]Setting{}
+func describeSettings(ctx context.Context, c *client.Client, req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceType, names []string) (map[string]Settings, error) {
+	settings := map[string]Settings{}
 	if len(names) == 0 {
 		return settings, nil
 	}
@@ -70,24 +90,8 @@ func AlterSettings(ctx context.Context, c *client.Client, kind kmsg.ConfigResour
 	return nil
 }
 
-// BrokerIDs returns the ids of the live brokers, in order.
-func BrokerIDs(ctx context.Context, c *client.Client) ([]int32, error) {
-	brokers, err := Brokers(ctx, c)
-	ids := make([]int32, len(brokers))
-	for i, broker := range brokers {
-		ids[i] = broker.NodeID
-	}
-	return ids, err
-}
-
-// Brokers returns the live brokers, in the order of their ids.
-func Brokers(ctx context.Context, c *client.Client) ([]kmsg.MetadataResponseBroker, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{}
-	resp, err := req.RequestWith(ctx, c)
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(resp.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	return resp.Brokers, nil
+// MaxBatchBytes returns a topic's max.message.bytes, or 0 if the cluster does not tell.
+func MaxBatchBytes(ctx context.Context, c *client.Client, topic string) (int32, error) {
+	settings, err := DescribeSettings(ctx, c, kmsg.ConfigResourceTypeTopic, topic)
+	return int32(settings[topic].Int("max.message.bytes")), err
 }

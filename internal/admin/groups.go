@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -94,11 +93,11 @@ func DescribeGroup(ctx context.Context, c *client.Client, name string) (g *Group
 	if errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) {
 		g, err = describeClassicGroup(ctx, c, name)
 	}
-	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && g.State == "Dead" {
-		names, _ := GroupNames(ctx, c)
-		return nil, NotFound("group", name, names)
-	} else if err != nil {
-		return nil, fmt.Errorf("group %q: %w", name, err)
+	if err == nil && g.State == "Dead" {
+		err = kerr.GroupIDNotFound
+	}
+	if err != nil {
+		return nil, explainGroup(ctx, c, name, err)
 	}
 	slices.SortFunc(g.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	return g, nil
@@ -155,72 +154,31 @@ func describeClassicGroup(ctx context.Context, c *client.Client, name string) (*
 	return g, client.Refusal(d.ErrorCode, d.ErrorMessage)
 }
 
-// Commit is a group's offset in one partition.
-type Commit struct {
-	Offset      int64
-	LeaderEpoch int32 // -1 for none
-}
-
-// Commits returns all that a group has committed.
-func Commits(ctx context.Context, c *client.Client, group string) (map[protocol.TopicPartition]Commit, error) {
-	fetched, err := kadm.NewClient(c.Client).FetchOffsets(ctx, group)
-	if err = cmp.Or(err, fetched.Error()); err != nil {
-		return nil, fmt.Errorf("the offsets of group %q: %w", group, err)
-	}
-	commits := map[protocol.TopicPartition]Commit{}
-	fetched.Each(func(o kadm.OffsetResponse) {
-		if o.At >= 0 {
-			commits[protocol.TopicPartition{Topic: o.Topic, Partition: o.Partition}] = Commit{o.At, o.LeaderEpoch}
-		}
-	})
-	return commits, nil
-}
-
-// Position is how far a group is in a partition. What is not known is nil.
-type Position struct {
-	Topic       string  `json:"topic"`
-	Partition   int32   `json:"partition"`
-	LeaderEpoch *int32  `json:"leaderEpoch"`
-	Offset      *int64  `json:"currentOffset"`
-	End         *int64  `json:"logEndOffset"`
-	Lag         *int64  `json:"lag"`
-	MemberID    *string `json:"memberId"`
-}
-
-// Positions returns the group's place in each partition that it has committed or been assigned, in order. The end of
-// a partition without a leader is not known. If only some ends cannot be learnt, it returns the positions beside the error.
-func (g *Group) Positions(ctx context.Context, c *client.Client, topics Topics) ([]Position, error) {
-	commits, err := Commits(ctx, c, g.Name)
+// DeleteGroups deletes groups that have no members. It returns, in order, those that it has deleted, also beside an error.
+func DeleteGroups(ctx context.Context, c *client.Client, names ...string) (deleted []string, err error) {
+	resp, err := (&kmsg.DeleteGroupsRequest{Groups: names}).RequestWith(ctx, c.Client)
 	if err != nil {
 		return nil, err
 	}
-	owners := map[protocol.TopicPartition]*string{}
-	for tp := range commits {
-		owners[tp] = nil
-	}
-	for _, m := range g.Members {
-		for topic, partitions := range m.Assignment {
-			for _, partition := range partitions {
-				owners[protocol.TopicPartition{Topic: topic, Partition: partition}] = &m.ID
-			}
+	for _, group := range resp.Groups {
+		if refusal := client.Refusal(group.ErrorCode, group.ErrorMessage); refusal != nil {
+			err = errors.Join(err, explainGroup(ctx, c, group.Group, refusal))
+		} else {
+			deleted = append(deleted, group.Group)
 		}
 	}
-	ends, err := ListOffsets(ctx, c, slices.DeleteFunc(Sorted(owners), topics.IsOffline), OffsetQuery{TimeMs: Latest})
-	positions := []Position{}
-	for _, tp := range Sorted(owners) {
-		p := Position{Topic: tp.Topic, Partition: tp.Partition, MemberID: owners[tp]}
-		if end, ok := ends[tp]; ok {
-			p.End = &end
-		}
-		if commit, ok := commits[tp]; ok {
-			if p.Offset = &commit.Offset; commit.LeaderEpoch >= 0 {
-				p.LeaderEpoch = &commit.LeaderEpoch
-			}
-			if p.End != nil {
-				p.Lag = new(*p.End - commit.Offset)
-			}
-		}
-		positions = append(positions, p)
+	slices.Sort(deleted)
+	return deleted, err
+}
+
+// explainGroup adds the way out to a coordinator's refusal.
+func explainGroup(ctx context.Context, c *client.Client, group string, err error) error {
+	switch {
+	case errors.Is(err, kerr.GroupIDNotFound):
+		names, _ := GroupNames(ctx, c)
+		return NotFound("group", group, names)
+	case errors.Is(err, kerr.NonEmptyGroup):
+		return client.Refusal(kerr.NonEmptyGroup.Code, new(fmt.Sprintf("group %q has active members; stop its consumers first", group)))
 	}
-	return positions, err
+	return fmt.Errorf("group %q: %w", group, err)
 }

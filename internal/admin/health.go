@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -138,7 +137,7 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		err = nil // only the minimum goes unchecked
 	}
-	if err == nil && c.Serves(kmsg.DescribeTopicPartitions) {
+	if err == nil {
 		err = topics.AddEligibleLeaders(ctx, c, 2000)
 	}
 	if err == nil && h.Controller >= 0 {
@@ -170,7 +169,7 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 }
 
 // trouble says what ails a partition and why, or nothing.
-func (h *Health) trouble(topic string, p Partition, settings []Setting) string {
+func (h *Health) trouble(topic string, p Partition, settings Settings) string {
 	var causes []string
 	racks, racksInSync := map[string]bool{}, map[string]bool{}
 	for _, id := range slices.Sorted(slices.Values(p.Replicas)) {
@@ -204,9 +203,9 @@ func (h *Health) trouble(topic string, p Partition, settings []Setting) string {
 		return "no leader, since " + because
 	case because == "":
 		return ""
-	case len(p.ISR) < min(number(settings, "min.insync.replicas"), p.ReplicationFactor()):
+	case len(p.ISR) < min(settings.Int("min.insync.replicas"), p.ReplicationFactor()):
 		return "fewer replicas in sync than min.insync.replicas, so acks=all is refused, since " + because
-	case len(racksInSync) < min(number(settings, "min.insync.racks"), len(racks)):
+	case len(racksInSync) < min(settings.Int("min.insync.racks"), len(racks)):
 		return "fewer racks in sync than min.insync.racks, so acks=all is refused, since " + because
 	}
 	return "a replica is out of sync, since " + because
@@ -214,20 +213,6 @@ func (h *Health) trouble(topic string, p Partition, settings []Setting) string {
 
 func (h *Health) isWell(id int32) bool {
 	return !h.offlineDirs[id] && slices.ContainsFunc(h.Brokers, func(b Broker) bool { return b.ID == id && !b.Fenced })
-}
-
-func value(settings []Setting, name string) string {
-	for _, setting := range settings {
-		if setting.Name == name && setting.Value != nil {
-			return *setting.Value
-		}
-	}
-	return ""
-}
-
-func number(settings []Setting, name string) int {
-	n, _ := strconv.Atoi(value(settings, name))
-	return n
 }
 
 func listIDs(noun string, ids []int32) string {

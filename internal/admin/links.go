@@ -79,7 +79,7 @@ type Link struct {
 	Name   string `json:"name"`
 	Source string `json:"source"`
 	// SourceID is the other cluster's id.
-	SourceID string `json:"sourceId"`
+	SourceID string `json:"sourceClusterId"`
 	// Role is this cluster's in a standby link, and empty in a topic link.
 	Role           string `json:"role,omitempty"`
 	Topics         string `json:"topics,omitempty"`
@@ -136,14 +136,14 @@ type MirrorPartition struct {
 // SalvageTopic keeps records that a primary no longer has, or never had.
 type SalvageTopic struct {
 	Topic      string `json:"topic"`
-	Of         string `json:"of"`
-	IsTail     bool   `json:"isTail"`
-	Partitions int32  `json:"partitions"`
-	Offsets    int64  `json:"offsets"` // how many it spans
+	Of         string `json:"sourceTopic"`
+	IsTail     bool   `json:"tail"`
+	Partitions int32  `json:"partitionCount"`
+	Offsets    int64  `json:"offsetCount"` // how many it spans
 	MadeMs     int64  `json:"madeAtMs"`
 	ExpiresMs  int64  `json:"expiresAtMs,omitempty"`
 	// Config holds the overrides that the topic had.
-	Config map[string]string `json:"config,omitempty"`
+	Config map[string]string `json:"configs,omitempty"`
 }
 
 // OffsetRange is a partition's offsets from Start up to End. Both are -1 if the partition had no leader.

@@ -116,3 +116,16 @@ func MoveToDirectory(ctx context.Context, c *client.Client, replica Replica, dir
 	}
 	return nil
 }
+
+// sizes returns the size of each partition's largest replica on some brokers.
+func sizes(ctx context.Context, c *client.Client, brokers []int32) (map[protocol.TopicPartition]int64, error) {
+	all := map[int32][]kmsg.DescribeLogDirsResponseDir{}
+	for _, id := range brokers {
+		dirs, err := LogDirs(ctx, c, id)
+		if err != nil {
+			return nil, err
+		}
+		all[id] = dirs
+	}
+	return LargestReplicas(all), nil
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -86,7 +85,7 @@ func withoutMoves(topics Topics) Topics {
 	for i, t := range topics {
 		topics[i].Partitions = nil
 		for _, p := range t.Partitions {
-			topics[i].Partitions = append(topics[i].Partitions, Partition{Partition: p.Partition, Replicas: without(p.Replicas, p.Adding)})
+			topics[i].Partitions = append(topics[i].Partitions, Partition{Partition: p.Partition, Replicas: p.Settled()})
 		}
 	}
 	return topics
@@ -168,41 +167,6 @@ func (plan *Plan) throttle(ctx context.Context, c *client.Client, bytesPerSecond
 		return err
 	}
 	return ThrottleMoves(ctx, c, topics, assignment, bytesPerSecond)
-}
-
-// unthrottle removes the throttles that have outlived their moves, an interrupted plan's too: they would slow a
-// replica that catches up after a restart. A topic that throttles "*" is someone's lasting choice, and keeps the rates.
-func unthrottle(ctx context.Context, c *client.Client) error {
-	if moves, err := ListMoves(ctx, c); err != nil || len(moves) > 0 {
-		return err
-	}
-	topics, err := ListTopics(ctx, c)
-	if err != nil {
-		return err
-	}
-	settings, err := DescribeSettings(ctx, c, kmsg.ConfigResourceTypeTopic, topics.Names()...)
-	if err != nil {
-		return err
-	}
-	var spent []string
-	areRatesWanted := false
-	for _, name := range topics.Names() {
-		if lists := value(settings[name], leaderReplicas) + value(settings[name], followerReplicas); strings.Contains(lists, "*") {
-			areRatesWanted = true
-		} else if lists != "" {
-			spent = append(spent, name)
-		}
-	}
-	if len(spent) == 0 {
-		return nil
-	}
-	var brokers []int32
-	if !areRatesWanted {
-		if brokers, err = BrokerIDs(ctx, c); err != nil {
-			return err
-		}
-	}
-	return ClearThrottles(ctx, c, brokers, spent)
 }
 
 // check waits for the brokers to show the plan's outcome, which they never do if someone cancelled a move.

@@ -1,9 +1,12 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -62,4 +65,44 @@ func UnregisterController(ctx context.Context, c *client.Client, id int32) error
 		}
 		return client.Refusal(resp.ErrorCode, resp.ErrorMessage)
 	})
+}
+
+// Quorum is the metadata log as its leader sees it.
+type Quorum struct {
+	kmsg.DescribeQuorumResponseTopicPartition
+	Nodes []kmsg.DescribeQuorumResponseNode
+}
+
+// Silence returns how long the leader has not heard from a replica, by the leader's clock.
+func (q *Quorum) Silence(r QuorumReplica) time.Duration {
+	latestMs := r.LastFetchTimestamp
+	for _, voter := range q.CurrentVoters {
+		latestMs = max(latestMs, voter.LastFetchTimestamp)
+	}
+	return time.Duration(latestMs-r.LastFetchTimestamp) * time.Millisecond
+}
+
+// IsSilent reports whether a replica seems to be down.
+func (q *Quorum) IsSilent(r QuorumReplica) bool {
+	return r.ReplicaID != q.LeaderID && q.Silence(r) > voterPatience
+}
+
+// DescribeQuorum fails within a few seconds if no controller is active.
+func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
+	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
+	}}
+	resp, err := req.RequestWith(bounded, c)
+	switch {
+	case err != nil && bounded.Err() != nil && ctx.Err() == nil:
+		return nil, errors.New("no active controller answers; a majority of the controllers must be running")
+	case err != nil:
+		return nil, err
+	case resp.ErrorCode != 0 || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0:
+		return nil, cmp.Or(client.Refusal(resp.ErrorCode, resp.ErrorMessage), errors.New("the answer does not describe the quorum"))
+	}
+	log := resp.Topics[0].Partitions[0]
+	return &Quorum{log, resp.Nodes}, client.Refusal(log.ErrorCode, log.ErrorMessage)
 }

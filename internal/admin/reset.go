@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -93,4 +94,30 @@ func CommitOffsets(ctx context.Context, c *client.Client, group string, offsets 
 		}
 	}
 	return err
+}
+
+// DeleteOffsets removes a group's commits, and returns the outcome for each partition.
+func DeleteOffsets(ctx context.Context, c *client.Client, group string, partitions []protocol.TopicPartition) (map[protocol.TopicPartition]error, error) {
+	req := &kmsg.OffsetDeleteRequest{Group: group}
+	for topic, ids := range ByTopic(partitions) {
+		t := kmsg.OffsetDeleteRequestTopic{Topic: topic}
+		for _, id := range ids {
+			t.Partitions = append(t.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: id})
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	resp, err := req.RequestWith(ctx, c)
+	if err == nil {
+		err = client.Refusal(resp.ErrorCode, nil)
+	}
+	if err != nil {
+		return nil, explainGroup(ctx, c, group, err)
+	}
+	outcomes := map[protocol.TopicPartition]error{}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			outcomes[protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = client.Refusal(p.ErrorCode, nil)
+		}
+	}
+	return outcomes, nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
-	"github.com/klamm-io/klamm/internal/config"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -42,6 +41,9 @@ type Partition struct {
 
 // ReplicationFactor leaves out the replicas that a move is adding.
 func (p Partition) ReplicationFactor() int { return len(p.Replicas) - len(p.Adding) }
+
+// Settled returns the replicas without those that a move is adding.
+func (p Partition) Settled() []int32 { return without(p.Replicas, p.Adding) }
 
 // IsUnderReplicated reports whether a replica is out of sync.
 func (p Partition) IsUnderReplicated() bool { return len(p.ISR) < p.ReplicationFactor() }
@@ -139,24 +141,6 @@ func (ts Topics) Partitions() (all []protocol.TopicPartition) {
 func (ts Topics) IsOffline(tp protocol.TopicPartition) bool {
 	p, err := ts.FindPartition(tp)
 	return err != nil || p.Leader < 0
-}
-
-// NotFoundError says that a named thing does not exist.
-type NotFoundError struct {
-	kind, name string
-	existing   []string
-}
-
-// NotFound returns an error that offers the nearest of the names that do exist.
-func NotFound(kind, name string, existing []string) error {
-	return &NotFoundError{kind, name, existing}
-}
-
-func (e *NotFoundError) Error() string {
-	if nearest, ok := config.Nearest(e.name, e.existing); ok {
-		return fmt.Sprintf("%s %q does not exist; did you mean %q?", e.kind, e.name, nearest)
-	}
-	return fmt.Sprintf("%s %q does not exist", e.kind, e.name)
 }
 
 // ComparePartitions orders by topic and then by partition.

@@ -58,11 +58,11 @@ func aclsCommand() *cobra.Command {
 
 // javaPattern and javaEntry are how Kafka's tool prints an ACL's two parts.
 func javaPattern(p metadata.Pattern) string {
-	return printable(fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", p.Resource, p.Name, p.Type))
+	return fmt.Sprintf("ResourcePattern(resourceType=%s, name=%s, patternType=%s)", p.Resource, p.Name, p.Type)
 }
 
 func javaEntry(acl metadata.ACL) string {
-	return printable(fmt.Sprintf("(principal=%s, host=%s, operation=%s, permissionType=%s)", acl.Principal, acl.Host, acl.Operation, acl.Permission))
+	return fmt.Sprintf("(principal=%s, host=%s, operation=%s, permissionType=%s)", acl.Principal, acl.Host, acl.Operation, acl.Permission)
 }
 
 // byPattern returns the runs of ACLs that have one pattern.
@@ -111,7 +111,7 @@ func listACLs(s *session) error {
 		printACLs(s, acls)
 	}
 	for _, principal := range principals {
-		s.printf("ACLs for principal `%s`\n", printable(principal))
+		s.printf("ACLs for principal `%s`\n", principal)
 		printACLs(s, slices.DeleteFunc(slices.Clone(acls), func(acl metadata.ACL) bool { return acl.Principal != principal }))
 	}
 	return nil

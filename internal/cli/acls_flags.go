@@ -32,14 +32,6 @@ var resourceKinds = []resourceKind{
 // narrowingFlags say which ACLs of a principal are meant.
 var narrowingFlags = []string{"operation", "producer", "consumer"}
 
-func (s *session) listFlag(name string) (values []string) {
-	all, _ := s.command.Flags().GetStringArray(name)
-	for _, value := range all {
-		values = append(values, strings.TrimSpace(value))
-	}
-	return values
-}
-
 // aclPatterns returns the resources that the flags name.
 func aclPatterns(s *session) (patterns []metadata.Pattern, err error) {
 	patternType, err := kmsg.ParseACLResourcePatternType(s.stringFlag("resource-pattern-type"))

@@ -47,34 +47,3 @@ func chooseAction(flags *pflag.FlagSet, actions ...action) func(*session) error 
 		return a.run(s)
 	}
 }
-
-// has reports whether a flag was given.
-func (s *session) has(flag string) bool { return s.command.Flags().Changed(flag) }
-
-// atMostOne returns which of some flags was given, or "", and an error if several were.
-func (s *session) atMostOne(flags ...string) (string, error) {
-	given := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !s.has(flag) })
-	if len(given) > 1 {
-		return "", fmt.Errorf("--%s does not go with --%s", given[1], given[0])
-	}
-	return strings.Join(given, ""), nil
-}
-
-// oneOf returns which of some flags was given, and an error unless exactly one was.
-func (s *session) oneOf(flags ...string) (string, error) {
-	given, err := s.atMostOne(flags...)
-	if given == "" && err == nil {
-		err = fmt.Errorf("give one of --%s; see %s --help", strings.Join(flags, ", --"), s.command.CommandPath())
-	}
-	return given, err
-}
-
-// require returns an error unless all these flags were given.
-func (s *session) require(flags ...string) error {
-	for _, flag := range flags {
-		if !s.has(flag) {
-			return fmt.Errorf("--%s is required; see %s --help", flag, s.command.CommandPath())
-		}
-	}
-	return nil
-}

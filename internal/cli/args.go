@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,6 +20,8 @@ const (
 	refusedNote    = "refused"    // why it cannot work here
 	repeatableNote = "repeatable" // it may be given again, though it is no list
 	commonNote     = "common"     // it goes with every action
+	negatableNote  = "negatable"  // it is a switch whose =false says more than its absence
+	emptyNote      = "empty"      // its value may be empty
 )
 
 // alsoSpelled gives a flag the other names that Kafka has had for it.
@@ -33,9 +37,18 @@ func takesSeveral(flags *pflag.FlagSet, name string) { annotate(flags.Lookup(nam
 // valueOptional lets a string flag stand without a value, and then mean bare, which is not empty.
 func valueOptional(flags *pflag.FlagSet, name, bare string) { flags.Lookup(name).NoOptDefVal = bare }
 
+// mayBeEmpty exempts flags from the rule that keeps a shell's unset variable from meaning "all".
+func mayBeEmpty(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		annotate(flags.Lookup(name), emptyNote)
+	}
+}
+
 // refuse declares a flag of Kafka's that cannot work here, so that it is refused with a reason.
 func refuse(flags *pflag.FlagSet, name, reason string) {
-	flags.Bool(name, false, "")
+	if flags.Lookup(name) == nil {
+		flags.Bool(name, false, "")
+	}
 	flags.Lookup(name).Hidden = true
 	annotate(flags.Lookup(name), refusedNote, reason)
 }
@@ -52,16 +65,23 @@ func hasNote(flag *pflag.Flag, note string) bool {
 	return ok
 }
 
+var errEmptyArgument = errors.New("an argument is empty")
+
 // standardArgs rewrites a command line from what Kafka's parser takes to what cobra's does: every flag becomes
 // --name or --name=value.
 func standardArgs(root *cobra.Command, args []string) (standard []string, err error) {
 	command, given := root, map[*pflag.Flag]string{}
 	for len(args) > 0 {
 		word := args[0]
+		if word == "--" && slices.Contains(args, "") {
+			return nil, errEmptyArgument
+		}
 		if word == "--" || command == root && (word == "help" || word == "completion" || strings.HasPrefix(word, cobra.ShellCompRequestCmd)) {
 			return append(standard, args...), nil
 		}
-		if args = args[1:]; !looksLikeFlag(word) {
+		if args = args[1:]; word == "" {
+			return nil, errEmptyArgument
+		} else if !looksLikeFlag(word) {
 			if command.HasSubCommands() {
 				if command, err = subcommand(command, word); err != nil {
 					return nil, err
@@ -75,9 +95,6 @@ func standardArgs(root *cobra.Command, args []string) (standard []string, err er
 		if err != nil {
 			return nil, err
 		}
-		if isSwitch(flag) && value == "false" { // tools ask only whether a switch was given
-			continue
-		}
 		values := []string{value}
 		if !attached {
 			n := countValues(flag, args)
@@ -88,15 +105,34 @@ func standardArgs(root *cobra.Command, args []string) (standard []string, err er
 				values = []string{flag.NoOptDefVal}
 			}
 		}
-		if earlier, ok := given[flag]; ok && earlier != values[0] && !isRepeatable(flag) {
-			return nil, fmt.Errorf("--%s is given twice, as %q and as %q", name, earlier, values[0])
-		}
-		given[flag] = values[0]
 		for _, value := range values {
-			standard = append(standard, "--"+flag.Name+"="+value)
+			if value, err = standardValue(flag, value); err != nil {
+				return nil, fmt.Errorf("--%s %w", name, err)
+			}
+			if earlier, ok := given[flag]; ok && earlier != value && !isRepeatable(flag) {
+				return nil, fmt.Errorf("--%s is given twice, as %q and as %q", name, earlier, value)
+			}
+			// Tools ask only whether a switch was given.
+			if given[flag] = value; !isSwitch(flag) || value == "true" || hasNote(flag, negatableNote) {
+				standard = append(standard, "--"+flag.Name+"="+value)
+			}
 		}
 	}
 	return standard, nil
+}
+
+func standardValue(flag *pflag.Flag, value string) (string, error) {
+	if isSwitch(flag) {
+		isOn, err := strconv.ParseBool(value)
+		if err != nil {
+			return "", fmt.Errorf("takes true or false, or no value, not %q", value)
+		}
+		return strconv.FormatBool(isOn), nil
+	}
+	if value == "" && !hasNote(flag, emptyNote) {
+		return "", errors.New("is empty")
+	}
+	return value, nil
 }
 
 func looksLikeFlag(word string) bool {
@@ -151,7 +187,7 @@ func findFlag(command *cobra.Command, name string) (found *pflag.Flag, err error
 	var names []string
 	command.Flags().VisitAll(func(flag *pflag.Flag) {
 		spellings := append([]string{flag.Name}, flag.Annotations[spellingsNote]...)
-		if names = append(names, spellings...); slices.Contains(spellings, name) || name == flag.Shorthand {
+		if names = append(names, spellings...); slices.Contains(spellings, name) || name != "" && name == flag.Shorthand {
 			found = flag
 		}
 	})

@@ -28,10 +28,8 @@ func brokerAPIVersionsCommand() *cobra.Command {
 }
 
 type brokerAPIs struct {
-	ID      int32      `json:"id"`
-	Address string     `json:"address"`
-	Rack    *string    `json:"rack"`
-	APIs    []apiRange `json:"apis"`
+	admin.Broker
+	APIs []apiRange `json:"apis"`
 }
 
 type apiRange struct {
@@ -52,9 +50,7 @@ func brokerAPIVersions(s *session) error {
 	live, err := admin.Brokers(s.ctx, c)
 	brokers, failures := []brokerAPIs{}, []error{err}
 	for _, b := range live {
-		req := kmsg.NewPtrApiVersionsRequest()
-		req.ClientSoftwareName, req.ClientSoftwareVersion = "klamm", "0"
-		resp, err := req.RequestWith(s.ctx, c.Broker(int(b.NodeID)))
+		resp, err := client.AskVersions(s.ctx, c.Broker(int(b.NodeID)))
 		if err != nil {
 			failures = append(failures, fmt.Errorf("broker %d: %w", b.NodeID, err))
 			continue
@@ -65,7 +61,7 @@ func brokerAPIVersions(s *session) error {
 }
 
 func newBrokerAPIs(id int32, host string, port int32, rack *string, versions *kmsg.ApiVersionsResponse) brokerAPIs {
-	broker := brokerAPIs{ID: id, Address: fmt.Sprintf("%s:%d", host, port), Rack: rack}
+	broker := brokerAPIs{Broker: admin.Broker{ID: id, Host: host, Port: port, Rack: orDefault(rack, "")}}
 	for _, k := range versions.ApiKeys {
 		broker.APIs = append(broker.APIs, apiRange{k.ApiKey, kafkaSpelling.Replace(kmsg.NameForKey(k.ApiKey)), k.MinVersion, k.MaxVersion})
 	}
@@ -78,11 +74,11 @@ func (s *session) printAPIs(brokers []brokerAPIs) error {
 		return s.printJSON(brokers)
 	}
 	for _, b := range brokers {
-		lines := make([]string, len(b.APIs))
+		s.printf("%s:%d (id: %d rack: %s isFenced: false) -> (", b.Host, b.Port, b.ID, cmp.Or(b.Rack, "null"))
 		for i, api := range b.APIs {
-			lines[i] = api.String()
+			s.printf("%s\n\t%s", strings.Repeat(",", min(i, 1)), api)
 		}
-		s.printf("%s (id: %d rack: %s isFenced: false) -> (\n\t%s\n)\n", b.Address, b.ID, orDefault(b.Rack, "null"), strings.Join(lines, ",\n\t"))
+		s.printf("\n)\n")
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func clusterIDCommand() *cobra.Command {
 		if s.wantsJSON() {
 			return s.printJSON(object{"clusterId": id})
 		}
-		s.printf("Cluster ID: %s\n", printable(id))
+		s.printf("Cluster ID: %s\n", id)
 		return nil
 	})
 	jsonFlag(command.Flags())
@@ -96,15 +96,12 @@ func clusterAPIVersionsCommand() *cobra.Command {
 func unregisterCommand(name, kind, short string, unregister func(context.Context, *client.Client, int32) error) *cobra.Command {
 	var id int32
 	command := connected(&cobra.Command{Use: name, Short: short, Example: "  klamm cluster " + name + " --id 4"}, func(s *session, c *client.Client) error {
-		if err := s.require("id"); err != nil {
-			return err
-		}
 		if err := unregister(s.ctx, c, id); err != nil {
 			return fmt.Errorf("cannot unregister %d: %w", id, err)
 		}
 		s.printf("%s %d is no longer registered.\n", kind, id)
 		return nil
-	})
+	}, "id")
 	command.Flags().Int32VarP(&id, "id", "i", 0, "the node's id")
 	return command
 }

@@ -249,9 +249,9 @@ func printSettings(s *session, e entity, name string, settings []admin.Setting) 
 	case name == "":
 		s.printf("Default configs for %s in the cluster are:\n", e.plural)
 	case s.has("all"):
-		s.printf("All configs for %s %s are:\n", e.singular, printable(name))
+		s.printf("All configs for %s %s are:\n", e.singular, name)
 	default:
-		s.printf("Dynamic configs for %s %s are:\n", e.singular, printable(name))
+		s.printf("Dynamic configs for %s %s are:\n", e.singular, name)
 	}
 	for _, setting := range settings {
 		var synonyms []string
@@ -259,7 +259,7 @@ func printSettings(s *session, e entity, name string, settings []admin.Setting) 
 			synonyms = append(synonyms, fmt.Sprintf("%s:%s=%s", sourceName(synonym.Source), synonym.Name, orDefault(synonym.Value, "null")))
 		}
 		line := fmt.Sprintf("%s=%s sensitive=%t synonyms={%s}", setting.Name, orDefault(setting.Value, "null"), setting.IsSensitive, strings.Join(synonyms, ", "))
-		s.printf("  %s\n", printable(line))
+		s.printf("  %s\n", line)
 	}
 }
 
@@ -269,5 +269,5 @@ func pairsText[V any](settings map[string]V, separator string) string {
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		pairs = append(pairs, fmt.Sprintf("%s=%v", key, settings[key]))
 	}
-	return printable(strings.Join(pairs, separator))
+	return strings.Join(pairs, separator)
 }

@@ -49,9 +49,6 @@ func (f *entityFlags) declare(flags *pflag.FlagSet) string {
 	var declared, plurals []string
 	add := func(name, help string, declare func(string, string, func(string) error), set func(value string)) {
 		declare(name, help, func(value string) error {
-			if value == "" {
-				return errors.New("it is empty")
-			}
 			set(value)
 			return nil
 		})

@@ -124,7 +124,7 @@ func describeQuotas(s *session, c *client.Client, entities []entity) error {
 		return s.printJSON(lines)
 	}
 	for _, line := range lines {
-		s.printf("%s are %s\n", printable(line.heading), pairsText(line.Configs, ", "))
+		s.printf("%s are %s\n", line.heading, pairsText(line.Configs, ", "))
 	}
 	return nil
 }

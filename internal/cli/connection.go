@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -49,11 +48,6 @@ func controllerFlag(flags *pflag.FlagSet) {
 	annotate(flags.Lookup("bootstrap-controller"), commonNote)
 }
 
-func (s *session) stringFlag(name string) string {
-	value, _ := s.command.Flags().GetString(name)
-	return value
-}
-
 // properties returns the client's properties: the file's, then the command line's.
 func (s *session) properties() (client.Properties, error) {
 	pairs := s.command.Flags().Lookup("command-property").Value.(pflag.SliceValue).GetSlice()
@@ -63,6 +57,9 @@ func (s *session) properties() (client.Properties, error) {
 	}
 	properties.SetDefault("bootstrap.servers", cmp.Or(os.Getenv("KLAMM_BOOTSTRAP_SERVER"), defaultServer))
 	flag, err := s.atMostOne("bootstrap-server", "bootstrap-controller", "zookeeper")
+	if flag != "" {
+		properties.Set("bootstrap.controllers", "", "--"+flag) // or a file's would win over the flag
+	}
 	switch address := s.stringFlag(flag); flag {
 	case "bootstrap-server":
 		properties.Set("bootstrap.servers", address, "--"+flag)
@@ -90,19 +87,11 @@ func (s *session) connectAs(role client.Role, properties client.Properties) (*cl
 		collectLessOften()
 	}
 	properties.SetDefault("client.id", s.command.Name())
-	c, err := client.Connect(s.ctx, role, properties, func(text string) { s.noticef("%s", text) })
+	c, err := client.Connect(s.ctx, role, properties, s.notice)
 	if err == nil {
 		s.clients = append(s.clients, c)
 	}
 	return c, err
-}
-
-// collectLessOften suits a producer or consumer, which keeps little and streams much, unless the user has tuned the collector.
-func collectLessOften() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(400)
-		debug.SetMemoryLimit(1 << 30)
-	}
 }
 
 // connectWithTopics returns an admin client and the cluster's topics.

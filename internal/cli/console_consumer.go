@@ -76,7 +76,7 @@ func (c *consoleConsumer) run(s *session) error {
 		return err
 	}
 	if s.watched() {
-		s.noticef("%s", c.awaited(properties))
+		s.notice(c.awaited(properties))
 	}
 	count, err := c.print(s, consumer, format)
 	if isClosedPipe(err) {

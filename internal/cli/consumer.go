@@ -88,7 +88,7 @@ func (sub *subscription) options(s *session, c *client.Client, r *client.Reader)
 		if !r.Bool("exclude.internal.topics", true) {
 			return nil, errors.New("exclude.internal.topics=false cannot work with --include; name the internal topic with --topic")
 		}
-		pattern, err := topicPattern(sub.include)
+		pattern, err := namePattern(sub.include)
 		if err != nil {
 			return nil, err
 		}

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/client"
@@ -35,6 +33,7 @@ func consumerGroupsCommand() *cobra.Command {
 	connectionFlags(flags, client.Admin)
 	jsonFlag(flags)
 	flags.StringArrayVar(&g.groups, "group", nil, "a group's `name`; may be repeated")
+	mayBeEmpty(flags, "group") // old clients commit under that name
 	flags.Bool("all-groups", false, "every consumer group")
 	flags.StringArrayVar(&g.topics, "topic", nil, "a `topic`, or some partitions as in orders:0,1; may be repeated")
 	flags.Bool("offsets", false, "describe offsets and lag, as is the default")
@@ -145,35 +144,11 @@ func (g *groupsTool) delete(s *session) error {
 	if err != nil || len(names) == 0 {
 		return err
 	}
-	resp, err := (&kmsg.DeleteGroupsRequest{Groups: names}).RequestWith(s.ctx, c)
-	if err != nil {
-		return err
-	}
-	var deleted []string
-	var failures []error
-	for _, group := range resp.Groups {
-		if err := client.Refusal(group.ErrorCode, group.ErrorMessage); err != nil {
-			failures = append(failures, s.explainGroup(c, group.Group, err))
-		} else {
-			deleted = append(deleted, group.Group)
-		}
-	}
-	if slices.Sort(deleted); len(deleted) > 0 {
+	deleted, err := admin.DeleteGroups(s.ctx, c, names...)
+	if len(deleted) > 0 {
 		s.printf("Deletion of requested consumer groups ('%s') was successful.\n", strings.Join(deleted, "', '"))
 	}
-	return errors.Join(failures...)
-}
-
-// explainGroup adds the way out to a coordinator's refusal.
-func (s *session) explainGroup(c *client.Client, group string, err error) error {
-	switch {
-	case errors.Is(err, kerr.GroupIDNotFound):
-		names, _ := admin.GroupNames(s.ctx, c)
-		return admin.NotFound("group", group, names)
-	case errors.Is(err, kerr.NonEmptyGroup):
-		return fmt.Errorf("group %q has active members; stop its consumers first", group)
-	}
-	return fmt.Errorf("group %q: %w", group, err)
+	return err
 }
 
 // partitions returns those that the --topic flags name.
@@ -222,40 +197,23 @@ func (g *groupsTool) deleteOffsets(s *session) error {
 	if err != nil {
 		return err
 	}
-	req := &kmsg.OffsetDeleteRequest{Group: g.groups[0]}
-	for topic, ids := range admin.ByTopic(partitions) {
-		t := kmsg.OffsetDeleteRequestTopic{Topic: topic}
-		for _, id := range ids {
-			t.Partitions = append(t.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: id})
-		}
-		req.Topics = append(req.Topics, t)
-	}
-	resp, err := req.RequestWith(s.ctx, c)
-	if err == nil {
-		err = client.Refusal(resp.ErrorCode, nil)
-	}
+	outcomes, err := admin.DeleteOffsets(s.ctx, c, g.groups[0], partitions)
 	if err != nil {
-		return s.explainGroup(c, req.Group, err)
-	}
-	statuses, failure := map[protocol.TopicPartition]string{}, error(nil)
-	for _, t := range resp.Topics {
-		for _, p := range t.Partitions {
-			tp := protocol.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-			statuses[tp] = "Successful"
-			if err := client.Refusal(p.ErrorCode, nil); err != nil {
-				statuses[tp], failure = "Error: "+err.Error(), fmt.Errorf("the offset of group %q in %s was not deleted: %w", req.Group, tp, err)
-			}
-		}
-	}
-	if failure == nil {
-		s.printf("Request succeeded for deleting offsets from group %s.\n", req.Group)
+		return err
 	}
 	t := &table{minWidths: []int{15, 10}}
 	t.add("TOPIC", "PARTITION", "STATUS")
-	for _, tp := range admin.Sorted(statuses) {
-		t.add(tp.Topic, tp.Partition, statuses[tp])
+	for _, tp := range admin.Sorted(outcomes) {
+		status := "Successful"
+		if refusal := outcomes[tp]; refusal != nil {
+			status, err = "Error: "+refusal.Error(), errors.Join(err, fmt.Errorf("the offset of group %q in %s was not deleted: %w", g.groups[0], tp, refusal))
+		}
+		t.add(tp.Topic, tp.Partition, status)
+	}
+	if err == nil {
+		s.printf("Request succeeded for deleting offsets from group %s.\n", g.groups[0])
 	}
 	s.printf("\n")
 	s.printTable(t)
-	return failure
+	return err
 }

@@ -89,6 +89,9 @@ func (c *consumerTest) run(s *session) error {
 	if err = cmp.Or(s.require("num-records"), err); err != nil {
 		return err
 	}
+	if c.count < 1 {
+		return errors.New("--num-records must be 1 or more")
+	}
 	properties, err := s.propertiesWith(consumerTestFlags)
 	if err != nil {
 		return err

@@ -115,7 +115,7 @@ func (d *logDump) dumpFile(path string) (damage error) {
 			damage = fmt.Errorf("%s: the batch at position %d: %w", path, position, err)
 		}
 		if _, err := d.out.Write(nil); err != nil || d.ctx.Err() != nil {
-			return cmp.Or(err, d.ctx.Err())
+			return errors.Join(damage, err, d.ctx.Err())
 		}
 		position += int64(len(b))
 	}
@@ -147,7 +147,7 @@ func (d *logDump) line(prefix string, pairs ...any) {
 		return
 	}
 	for i := 0; i < len(pairs); i += 2 {
-		d.printf("%s%s: %v", prefix, pairs[i], pairs[i+1])
+		fmt.Fprintf(d.out, "%s%s: %v", prefix, pairs[i], pairs[i+1]) // records are printed as they are
 		prefix = " "
 	}
 	d.printf("\n")

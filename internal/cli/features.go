@@ -71,7 +71,7 @@ func describeFeaturesCommand() *cobra.Command {
 				epoch = strconv.FormatInt(f.Epoch, 10)
 			}
 			s.printf("Feature: %-40s  SupportedMinVersion: %-15s  SupportedMaxVersion: %-15s  FinalizedVersionLevel: %-15s  Epoch: %s\n",
-				printable(f.Name), f.levelName(f.Min), f.levelName(f.Max), f.levelName(f.Finalized), epoch)
+				f.Name, f.levelName(f.Min), f.levelName(f.Max), f.levelName(f.Finalized), epoch)
 		}
 		return nil
 	})
@@ -201,7 +201,7 @@ func (f *featureChange) run(s *session, c *client.Client) error {
 		if f.verb == "disable" {
 			outcome = "disabled"
 		}
-		s.printf("%s %s %s.\n", printable(name), tense, outcome)
+		s.printf("%s %s %s.\n", name, tense, outcome)
 	}
 	return errors.Join(failures...)
 }

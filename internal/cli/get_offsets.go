@@ -39,6 +39,7 @@ func getOffsetsCommand() *cobra.Command {
 	jsonFlag(flags)
 	flags.String("topic", "", "a topic's `name`, or a regular expression")
 	flags.String("partitions", "", "only these partitions, as in `0,2`")
+	mayBeEmpty(flags, "partitions") // as its default was in Kafka 2
 	flags.String("topic-partitions", "", "`patterns` of topic:partition or topic:from-to, where the upper bound is left out")
 	flags.String("time", "latest", "`ms` since 1970, or latest, earliest, max-timestamp, earliest-local, latest-tiered, earliest-pending-upload (-1 to -6)")
 	flags.String("offsets", "1", "how many offsets to print for a partition, which can only be `1`")

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -25,6 +24,7 @@ func linkCommand() *cobra.Command {
 		linkVerb(admin.LinkCreate, "Start copying from another cluster to this one", func(f *pflag.FlagSet) {
 			linkSettingFlags(f)
 			f.String("prefix", "", "put this `text` before the name of each mirror")
+			mayBeEmpty(f, "prefix")
 			f.Bool("standby", false, "make this empty cluster the standby of the source")
 		}, "klamm link create east --bootstrap-server west:9092 --source east:9092 --topics 'orders.*' --prefix east."),
 		&cobra.Command{Use: "list", Short: "List the links", Args: cobra.NoArgs, RunE: tool(listLinks)},
@@ -62,6 +62,7 @@ func linkCommand() *cobra.Command {
 		salvageCommand(),
 	)
 	connectionFlags(command.PersistentFlags(), client.Admin)
+	refuse(command.PersistentFlags(), "zookeeper", "links are managed through a broker; give --bootstrap-server")
 	jsonFlag(command.PersistentFlags())
 	return command
 }
@@ -71,7 +72,8 @@ func linkSettingFlags(flags *pflag.FlagSet) {
 	flags.String("source-config", "", "a `file` of client properties for the source; the files that it names must be on every broker")
 	flags.String("topics", "", "copy the source's topics whose names match this `regex`; all unless given")
 	flags.Int64("bandwidth", 0, "the most `bytes` a second to fetch, or 0 for no limit")
-	flags.Bool("copy-access", false, "copy the source's ACLs and quotas too")
+	flags.Bool("copy-access", false, "copy the source's ACLs and quotas too; --copy-access=false ends that")
+	annotate(flags.Lookup("copy-access"), negatableNote)
 }
 
 // linkVerb returns a command that sends its flags to the cluster, and prints the report.
@@ -89,7 +91,7 @@ func linkVerb(verb, short string, declare func(*pflag.FlagSet), example string) 
 			return err
 		}
 		if order.Force && verb != admin.LinkAlter || order.AcceptLoss || verb == admin.LinkFailover && !order.DryRun {
-			if err := s.confirm(fmt.Sprintf("This %s of link %s may lose records. Go on?", verb, printable(order.Name))); err != nil {
+			if err := s.confirm(fmt.Sprintf("This %s of link %s may lose records. Go on?", verb, order.Name)); err != nil {
 				return err
 			}
 		}
@@ -104,30 +106,27 @@ func linkVerb(verb, short string, declare func(*pflag.FlagSet), example string) 
 
 func (s *session) linkOrder(verb string) (order admin.LinkCommand, err error) {
 	flags := s.command.Flags()
-	isSet := func(name string) bool {
-		value, _ := flags.GetBool(name)
-		return value
-	}
 	order = admin.LinkCommand{
 		Verb: verb, Name: flags.Arg(0), Prefix: s.stringFlag("prefix"),
-		Standby: isSet("standby"), Force: isSet("force"), DryRun: isSet("dry-run"), AcceptLoss: isSet("accept-loss"),
+		Standby: s.has("standby"), Force: s.has("force"), DryRun: s.has("dry-run"), AcceptLoss: s.has("accept-loss"),
 	}
-	if flags.Changed("topics") {
+	if s.has("topics") {
 		order.Topics = new(s.stringFlag("topics"))
 	}
-	if flags.Changed("bandwidth") {
+	if s.has("bandwidth") {
 		rate, _ := flags.GetInt64("bandwidth")
 		order.BytesPerSecond = &rate
 	}
-	if flags.Changed("copy-access") {
-		order.CopiesAccess = new(isSet("copy-access"))
+	if s.has("copy-access") {
+		copies, _ := flags.GetBool("copy-access")
+		order.CopiesAccess = &copies
 	}
-	if flags.Changed("source-config") {
+	if s.has("source-config") {
 		if order.Client, order.Source, err = s.sourceConfig(); err != nil {
 			return order, err
 		}
 	}
-	if flags.Changed("source") {
+	if s.has("source") {
 		order.Source = new(s.stringFlag("source"))
 	}
 	switch {
@@ -160,33 +159,17 @@ func (s *session) sourceConfig() (values *map[string]string, servers *string, er
 		servers = &p.Value
 	}
 	properties = slices.DeleteFunc(properties, func(p client.Property) bool { return p.Key == "bootstrap.servers" })
-	kept := client.ForLink(properties, func(notice string) { s.noticef("%s", notice) })
+	kept := client.ForLink(properties, s.notice)
 	return &kept, servers, nil
 }
 
-// linkBroker returns a connection to the first bootstrap server that takes one. No other will do, since a standby's
-// Metadata names the brokers of its primary.
 func (s *session) linkBroker() (*wire.Client, error) {
 	properties, err := s.properties()
 	if err != nil {
 		return nil, err
 	}
-	dial, err := client.ToolDialer(properties, wire.DialTCP)
-	if err != nil {
-		return nil, err
-	}
-	servers := properties.Get("bootstrap.servers")
-	return wire.NewClient(func(ctx context.Context, _ string) (conn net.Conn, first error) {
-		for address := range strings.SplitSeq(servers, ",") {
-			conn, err := dial(ctx, client.Address(address))
-			if err == nil {
-				return conn, nil
-			} else if first == nil {
-				first = err
-			}
-		}
-		return nil, first
-	}, servers, "klamm-link"), nil
+	properties.SetDefault("client.id", "klamm-link")
+	return client.ToSeed(properties, s.notice)
 }
 
 func (s *session) commandLinks(order admin.LinkCommand) (*admin.LinkReport, error) {

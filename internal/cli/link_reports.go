@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -35,11 +34,7 @@ func listLinks(s *session) error {
 func seconds(lag admin.LinkLag) string { return fmt.Sprintf("%.1f", lag.LagSeconds) }
 
 func (s *session) linkStatus() (*admin.Link, error) {
-	name := s.command.Flags().Arg(0)
-	if name == "" {
-		return nil, errors.New("the link's name is empty")
-	}
-	report, err := s.commandLinks(admin.LinkCommand{Verb: admin.LinkStatus, Name: name})
+	report, err := s.commandLinks(admin.LinkCommand{Verb: admin.LinkStatus, Name: s.command.Flags().Arg(0)})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +50,7 @@ func showLink(s *session) error {
 		return s.printJSON(l)
 	}
 	line := func(label, format string, args ...any) {
-		s.printf("%-10s%s\n", label+":", printable(fmt.Sprintf(format, args...)))
+		s.printf("%-10s%s\n", label+":", fmt.Sprintf(format, args...))
 	}
 	line("Link", "%s is %s", l.Name, l.State)
 	if l.Role == "" {
@@ -124,10 +119,10 @@ func (s *session) printLinkReport(report *admin.LinkReport) (err error) {
 	s.printRanges(report.Ends, "COPY-ENDS-AT")
 	s.printRanges(report.Tails, "UNMIRRORED-UP-TO")
 	if len(report.Torn) > 0 {
-		s.printf("Transactions that may be torn: %s\n", printable(strings.Join(report.Torn, ", ")))
+		s.printf("Transactions that may be torn: %s\n", strings.Join(report.Torn, ", "))
 	}
 	for _, v := range mismatches {
-		s.printf("%s-%d: %s\n", v.Topic, v.Partition, printable(v.Mismatch))
+		s.printf("%s-%d: %s\n", v.Topic, v.Partition, v.Mismatch)
 	}
 	if s.command.Name() == admin.LinkVerify && err == nil {
 		var compared, lag int64
@@ -137,7 +132,7 @@ func (s *session) printLinkReport(report *admin.LinkReport) (err error) {
 		s.printf("All %d partitions match. Offsets compared: %d. Not yet copied: %d.\n", len(report.Verified), compared, lag)
 	}
 	for _, note := range report.Notes {
-		s.printf("%s\n", printable(note))
+		s.printf("%s\n", note)
 	}
 	return err
 }

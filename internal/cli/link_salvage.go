@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/client"
 )
 
 func salvageCommand() *cobra.Command {
@@ -40,7 +39,7 @@ func salvageCommand() *cobra.Command {
 		case action == "":
 			return s.listSalvage(l)
 		}
-		if err := s.confirm(fmt.Sprintf("Delete %s and its records?", printable(s.stringFlag("delete")))); err != nil {
+		if err := s.confirm(fmt.Sprintf("Delete %s and its records?", s.stringFlag("delete"))); err != nil {
 			return err
 		}
 		report, err := s.commandLinks(admin.LinkCommand{Verb: admin.LinkDeleteSalvage, Name: l.Name, Topic: s.stringFlag("delete")})
@@ -86,11 +85,7 @@ func (s *session) copySalvage(l *admin.Link) error {
 	if i < 0 {
 		return admin.NotFound("salvage topic", s.stringFlag("copy"), names)
 	}
-	properties, err := s.properties()
-	if err != nil {
-		return err
-	}
-	primary, err := s.connectAs(client.Admin, properties)
+	primary, err := s.connect()
 	if err != nil {
 		return err
 	}

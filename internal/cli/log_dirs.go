@@ -26,6 +26,7 @@ func logDirsCommand() *cobra.Command {
 	jsonFlag(flags)
 	flags.String("broker-list", "", "only these brokers, as in `1,2`")
 	flags.String("topic-list", "", "only these topics, as in `orders,audit`")
+	mayBeEmpty(flags, "broker-list", "topic-list") // as Kafka's defaults are
 	command.RunE = tool(chooseAction(flags, action{"describe", "describe the directories", "", "broker-list topic-list json", describeLogDirs}))
 	return command
 }

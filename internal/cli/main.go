@@ -29,6 +29,9 @@ func kafkaTools() []*cobra.Command {
 	}
 }
 
+// scriptNote annotates a tool with its scriptName.
+const scriptNote = "script"
+
 // scriptName returns the name of Kafka's script for a tool, less its extension.
 func scriptName(tool *cobra.Command) string {
 	if strings.HasPrefix(tool.Name(), "zookeeper-") {
@@ -37,12 +40,7 @@ func scriptName(tool *cobra.Command) string {
 	return "kafka-" + tool.Name()
 }
 
-// Main runs the command that args name, by the first of them or else by the second, and returns the exit status.
-func Main(args []string) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "klamm",
 		Short: "An event streaming platform that speaks Apache Kafka's protocol",
@@ -55,11 +53,24 @@ func Main(args []string) int {
 	}
 	root.DisableSuggestions = true // they take several lines
 	root.AddCommand(serverCommand(), devCommand(), installToolsCommand(), linkCommand(), versionCommand())
-	program, args := filepath.Base(args[0]), args[1:]
 	for _, tool := range kafkaTools() {
 		tool.Version = root.Version
+		tool.Annotations = map[string]string{scriptNote: scriptName(tool)}
 		root.AddCommand(tool)
-		if strings.TrimSuffix(program, filepath.Ext(program)) == scriptName(tool) {
+	}
+	return root
+}
+
+// Main runs the command that args name, by the first of them or else by the second, and returns the exit status.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	root := rootCommand()
+	program, args := filepath.Base(args[0]), args[1:]
+	for _, tool := range root.Commands() {
+		if script, ok := tool.Annotations[scriptNote]; ok && script == strings.TrimSuffix(program, filepath.Ext(program)) {
 			args = slices.Insert(args, 0, tool.Name())
 		}
 	}
@@ -68,14 +79,25 @@ func Main(args []string) int {
 		root.SetArgs(args)
 		err = root.ExecuteContext(ctx)
 	}
-	switch {
+	failures := failuresOf(err)
+	for _, failure := range slices.Compact(failures) {
+		fmt.Fprintln(os.Stderr, "klamm:", printable(failure))
+	}
+	return min(len(failures), 1)
+}
+
+// failuresOf returns a line for each of some joined errors. A closed pipe or an interruption hides none of the others.
+func failuresOf(err error) (lines []string) {
+	switch joined, isJoined := err.(interface{ Unwrap() []error }); {
+	case isJoined:
+		for _, part := range joined.Unwrap() {
+			lines = append(lines, failuresOf(part)...)
+		}
 	case err == nil, isClosedPipe(err):
-		return 0
 	case errors.Is(err, context.Canceled):
-		err = errors.New("interrupted")
+		lines = []string{"interrupted"}
+	default:
+		lines = strings.Split(strings.TrimSuffix(err.Error(), "\n"), "\n")
 	}
-	for line := range strings.Lines(err.Error()) { // errors.Join gives a line to each
-		fmt.Fprintln(os.Stderr, "klamm:", printable(strings.TrimSuffix(line, "\n")))
-	}
-	return 1
+	return lines
 }

@@ -14,3 +14,11 @@ func fitIntoContainer() {
 		debug.SetMemoryLimit(int64(capBytes / 8 * 5))
 	}
 }
+
+// collectLessOften suits a producer or consumer, which keeps little and streams much, unless the user has tuned the collector.
+func collectLessOften() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(1 << 30)
+	}
+}

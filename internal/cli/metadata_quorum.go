@@ -126,7 +126,7 @@ func printQuorumStatus(s *session, q *quorumState) {
 	}
 	values := []any{q.ClusterID, q.LeaderID, q.LeaderEpoch, q.HighWatermark, last.Lag, lagMs, listReplicas(q.Voters), listReplicas(q.Observers)}
 	for i, name := range strings.Fields("ClusterId LeaderId LeaderEpoch HighWatermark MaxFollowerLag MaxFollowerLagTimeMs CurrentVoters CurrentObservers") {
-		s.printf("%-24s%s\n", name+":", printable(fmt.Sprint(values[i])))
+		s.printf("%-24s%s\n", name+":", fmt.Sprint(values[i]))
 	}
 }
 

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,7 +53,7 @@ func runMirrorMaker(s *session) (err error) {
 	}
 	collectLessOften()
 	registry := prometheus.NewRegistry()
-	options := mirrormaker.Options{IsExactlyOnce: s.has("exactly-once"), Metrics: registry, Notice: func(text string) { s.noticef("%s", text) }}
+	options := mirrormaker.Options{IsExactlyOnce: s.has("exactly-once"), Metrics: registry, Notice: s.notice}
 	if err := readMirrorFlags(s, &options); err != nil {
 		return err
 	}
@@ -74,7 +72,7 @@ func runMirrorMaker(s *session) (err error) {
 		}
 		routes := http.NewServeMux()
 		routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-		server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
+		server := &http.Server{Handler: routes, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute}
 		defer server.Close()
 		go server.Serve(listener) //nolint:errcheck // it ends with Close
 		s.noticef("metrics are at http://%s/metrics", listener.Addr())
@@ -98,20 +96,8 @@ func readMirrorFlags(s *session, options *mirrormaker.Options) (err error) {
 	case options.IsExactlyOnce && (options.Streams > 1 || options.DropsRefused):
 		return errors.New("--exactly-once has one stream and drops nothing; to share the work, run mirrors for different topics, each with its own group.id")
 	}
-	if options.Topics, err = mirrorPattern(s, "include"); err == nil && s.has("sync-groups") {
-		options.Groups, err = mirrorPattern(s, "sync-groups")
+	if options.Topics, err = namePattern(s.stringFlag("include")); err == nil && s.has("sync-groups") {
+		options.Groups, err = namePattern(s.stringFlag("sync-groups"))
 	}
 	return err
-}
-
-// mirrorPattern reads a pattern as Kafka's MirrorMaker does: it must match a whole name.
-func mirrorPattern(s *session, flag string) (*regexp.Regexp, error) {
-	text := strings.Trim(strings.NewReplacer(",", "|", " ", "").Replace(s.stringFlag(flag)), `"'`)
-	if text == "*" {
-		text = ".*"
-	}
-	if _, err := regexp.Compile(text); err != nil {
-		return nil, fmt.Errorf("--%s: %w", flag, err)
-	}
-	return regexp.Compile("^(?:" + text + ")$")
 }

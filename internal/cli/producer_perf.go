@@ -71,10 +71,10 @@ func (p *producerTest) run(s *session) error {
 		s.printf("Warmup first %d records. Steady state results will print after the complete test summary.\n", p.warmup)
 	}
 	tally := newSendTally(s, p.warmup, time.Duration(p.intervalMs)*time.Millisecond)
-	if properties.Get("transactional.id") == "" {
-		_, err = p.send(s, producer, tally, 0, time.Time{})
+	if sender := client.NewSender(producer, tally.done); properties.Get("transactional.id") == "" {
+		_, err = p.send(s, sender, tally, 0, time.Time{})
 	} else {
-		err = p.sendInTransactions(s, producer, tally)
+		err = p.sendInTransactions(s, sender, tally)
 	}
 	err = errors.Join(err, tally.finish(), s.ctx.Err())
 	if s.has("print-metrics") {
@@ -84,8 +84,7 @@ func (p *producerTest) run(s *session) error {
 }
 
 // send produces from one record on, until a time if that is not zero, and returns the next record once all are answered.
-func (p *producerTest) send(s *session, producer *kgo.Client, tally *sendTally, next int64, until time.Time) (int64, error) {
-	done := tally.done
+func (p *producerTest) send(s *session, producer *client.Sender, tally *sendTally, next int64, until time.Time) (int64, error) {
 	for ; next < p.count && s.ctx.Err() == nil && tally.failed.Load() == 0; next++ {
 		now := time.Now()
 		if !until.IsZero() && now.After(until) {
@@ -99,14 +98,12 @@ func (p *producerTest) send(s *session, producer *kgo.Client, tally *sendTally, 
 		}
 		record := p.record(next)
 		record.Timestamp = now
-		tally.unanswered.Add(1)
-		producer.Produce(context.Background(), record, done)
+		producer.Send(context.Background(), record)
 	}
-	defer tally.unanswered.Wait()
 	return next, producer.Flush(context.Background())
 }
 
-func (p *producerTest) sendInTransactions(s *session, producer *kgo.Client, tally *sendTally) (err error) {
+func (p *producerTest) sendInTransactions(s *session, producer *client.Sender, tally *sendTally) (err error) {
 	for next := int64(0); next < p.count && s.ctx.Err() == nil && tally.failed.Load() == 0; {
 		if err := producer.BeginTransaction(); err != nil {
 			return err

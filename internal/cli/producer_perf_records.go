@@ -46,6 +46,9 @@ func (r *recordSource) prepare(s *session) error {
 	if !slices.Contains([]string{"none", "range", "random"}, r.keyOrder) || (r.keyOrder != "none") != (r.keyRange > 0) {
 		return errors.New("--key-distribution range or random goes together with a --record-key-range of 1 or more")
 	}
+	if s.has("payload-delimiter") && kind != "payload-file" {
+		s.noticef("--payload-delimiter has no effect without --payload-file")
+	}
 	r.random = rand.New(rand.NewPCG(uint64(r.seed), 0))
 	switch kind {
 	case "record-size":

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -70,17 +69,12 @@ func planFile(assignment admin.Assignment, locations map[admin.Replica]admin.Loc
 	return file
 }
 
-func (f partitionsFile) String() string {
-	text, _ := json.Marshal(f) // it holds nothing that could fail
-	return string(text)
-}
-
 // currentAssignment leaves out the replicas that a move is adding.
 func currentAssignment(topics admin.Topics, partitions []protocol.TopicPartition) admin.Assignment {
 	assignment := admin.Assignment{}
 	for _, tp := range partitions {
 		if p, err := topics.FindPartition(tp); err == nil {
-			assignment[tp] = slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return slices.Contains(p.Adding, id) })
+			assignment[tp] = p.Settled()
 		}
 	}
 	return assignment
@@ -161,25 +155,30 @@ func listMoves(s *session) error {
 	if err != nil {
 		return err
 	}
-	described, text := []object{}, "Current partition reassignments:\n"
-	for _, tp := range admin.Sorted(moves) {
-		move := moves[tp]
-		described = append(described, object{"topic": tp.Topic, "partition": tp.Partition, "replicas": move.Replicas, "adding": move.Adding, "removing": move.Removing})
-		text += fmt.Sprintf("%s: replicas: %s.", tp, joinIDs(move.Replicas))
-		if len(move.Adding) > 0 {
-			text += fmt.Sprintf(" adding: %s.", joinIDs(move.Adding))
-		}
-		if len(move.Removing) > 0 {
-			text += fmt.Sprintf(" removing: %s.", joinIDs(move.Removing))
-		}
-		text += "\n"
-	}
 	if s.wantsJSON() {
+		described := []object{}
+		for _, tp := range admin.Sorted(moves) {
+			move := moves[tp]
+			described = append(described, object{
+				"topic": tp.Topic, "partition": tp.Partition, "replicas": move.Replicas, "addingReplicas": move.Adding, "removingReplicas": move.Removing,
+			})
+		}
 		return s.printJSON(described)
 	}
 	if len(moves) == 0 {
-		text = "No partition reassignments found.\n"
+		s.printf("No partition reassignments found.\n")
+		return nil
 	}
-	s.printf("%s", text)
+	s.printf("Current partition reassignments:\n")
+	for _, tp := range admin.Sorted(moves) {
+		move := moves[tp]
+		if s.printf("%s: replicas: %s.", tp, joinIDs(move.Replicas)); len(move.Adding) > 0 {
+			s.printf(" adding: %s.", joinIDs(move.Adding))
+		}
+		if len(move.Removing) > 0 {
+			s.printf(" removing: %s.", joinIDs(move.Removing))
+		}
+		s.printf("\n")
+	}
 	return nil
 }

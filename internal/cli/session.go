@@ -4,20 +4,15 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
-	"runtime"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
-	"unicode"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/klamm-io/klamm/internal/client"
@@ -45,57 +40,6 @@ func tool(run func(*session) error) func(*cobra.Command, []string) error {
 	}
 }
 
-var errClosedPipe = errors.New("standard output is closed")
-
-func isClosedPipe(err error) bool { return errors.Is(err, errClosedPipe) }
-
-// standardOutput tells its own broken pipe, which is no failure, from a socket's.
-type standardOutput struct{ io.Writer }
-
-func (o standardOutput) Write(p []byte) (int, error) {
-	const windowsBrokenPipe, windowsNoData = syscall.Errno(109), syscall.Errno(232)
-	n, err := o.Writer.Write(p)
-	if errors.Is(err, syscall.EPIPE) || runtime.GOOS == "windows" && (errors.Is(err, windowsBrokenPipe) || errors.Is(err, windowsNoData)) {
-		err = errClosedPipe
-	}
-	return n, err
-}
-
-func (s *session) printf(format string, args ...any) { fmt.Fprintf(s.out, format, args...) }
-
-// noticef writes one line to standard error. Any goroutine may call it.
-func (s *session) noticef(format string, args ...any) {
-	fmt.Fprintln(s.command.ErrOrStderr(), printable(fmt.Sprintf(format, args...)))
-}
-
-// printable escapes the characters that would break a line or steer a terminal.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsControl(r) {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
-
-// jsonFlag declares --json.
-func jsonFlag(flags *pflag.FlagSet) { flags.Bool("json", false, "print the result as JSON") }
-
-func (s *session) wantsJSON() bool {
-	wanted, _ := s.command.Flags().GetBool("json")
-	return wanted
-}
-
-func (s *session) printJSON(value any) error {
-	encoder := json.NewEncoder(s.out)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
-
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
@@ -109,7 +53,7 @@ func (s *session) confirm(question string) error {
 	if !isTerminal(s.command.InOrStdin()) {
 		return nil
 	}
-	fmt.Fprintf(s.command.ErrOrStderr(), "%s [y/N] ", question)
+	fmt.Fprintf(s.command.ErrOrStderr(), "%s [y/N] ", printable(question))
 	answers := make(chan string, 1)
 	go func() { // a read of the terminal cannot be interrupted; the process ends it
 		line, _ := bufio.NewReader(s.command.InOrStdin()).ReadString('\n')
@@ -126,28 +70,46 @@ func (s *session) confirm(question string) error {
 	}
 }
 
-// joinIDs writes ids with commas between them.
-func joinIDs(ids []int32) string {
-	texts := make([]string, len(ids))
-	for i, id := range ids {
-		texts[i] = strconv.Itoa(int(id))
+// has reports whether a flag was given.
+func (s *session) has(flag string) bool { return s.command.Flags().Changed(flag) }
+
+// atMostOne returns which of some flags was given, or "", and an error if several were.
+func (s *session) atMostOne(flags ...string) (string, error) {
+	given := slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !s.has(flag) })
+	if len(given) > 1 {
+		return "", fmt.Errorf("--%s does not go with --%s", given[1], given[0])
 	}
-	return strings.Join(texts, ",")
+	return strings.Join(given, ""), nil
 }
 
-// parseIDs reads the numbers, of brokers or partitions, between a text's separators. None may be repeated.
-func parseIDs(text, separator string) ([]int32, error) {
-	var ids []int32
-	seen := map[int64]bool{}
-	for item := range strings.SplitSeq(text, separator) {
-		id, err := strconv.ParseInt(strings.TrimSpace(item), 10, 32)
-		if err != nil || id < 0 {
-			return nil, fmt.Errorf("%q is not a whole number from 0 up", item)
-		}
-		if seen[id] {
-			return nil, fmt.Errorf("%d is listed twice in %q", id, text)
-		}
-		ids, seen[id] = append(ids, int32(id)), true
+// oneOf returns which of some flags was given, and an error unless exactly one was.
+func (s *session) oneOf(flags ...string) (string, error) {
+	given, err := s.atMostOne(flags...)
+	if given == "" && err == nil {
+		err = fmt.Errorf("give one of --%s; see %s --help", strings.Join(flags, ", --"), s.command.CommandPath())
 	}
-	return ids, nil
+	return given, err
+}
+
+// require returns an error unless all these flags were given.
+func (s *session) require(flags ...string) error {
+	for _, flag := range flags {
+		if !s.has(flag) {
+			return fmt.Errorf("--%s is required; see %s --help", flag, s.command.CommandPath())
+		}
+	}
+	return nil
+}
+
+func (s *session) stringFlag(name string) string {
+	value, _ := s.command.Flags().GetString(name)
+	return value
+}
+
+func (s *session) listFlag(name string) (values []string) {
+	all, _ := s.command.Flags().GetStringArray(name)
+	for _, value := range all {
+		values = append(values, strings.TrimSpace(value))
+	}
+	return values
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// object is JSON in the making.
-type object = map[string]any
-
 // stateDecoder reads one kind of the coordinators' records into the JSON that Kafka's tools print. It returns a nil
 // key for any other kind. What it makes of a missing value is not used.
 type stateDecoder func(kind int16, key, value []byte) (keyData, valueData object, keyErr, valueErr error)

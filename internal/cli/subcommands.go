@@ -30,12 +30,15 @@ func clusterFlags(flags *pflag.FlagSet) {
 	controllerFlag(flags)
 }
 
-// connected gives a command a client, by its tool's flags.
-func connected(command *cobra.Command, run func(s *session, c *client.Client) error) *cobra.Command {
+// connected gives a command a client, by its tool's flags, once it has the required ones.
+func connected(command *cobra.Command, run func(s *session, c *client.Client) error, required ...string) *cobra.Command {
 	if command.Args == nil {
 		command.Args = cobra.NoArgs
 	}
 	command.RunE = tool(func(s *session) error {
+		if err := s.require(required...); err != nil {
+			return err
+		}
 		c, err := s.connect()
 		if err != nil {
 			return err

@@ -51,7 +51,7 @@ func (s *session) printTable(t *table) {
 	}
 	for _, row := range t.rows {
 		for i, cell := range row[:len(row)-1] {
-			s.printf("%-*s%s", widths[i], cell, cmp.Or(t.separator, " "))
+			s.printf("%-*s"+cmp.Or(t.separator, " "), widths[i], cell)
 		}
 		s.printf("%s\n", row[len(row)-1])
 	}

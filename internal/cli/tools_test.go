@@ -1,8 +1,10 @@
 package cli_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -33,6 +35,7 @@ func TestTools(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"cluster": startCluster, "stop-broker": stopBroker, "eventually": eventually, "write": write, "lines": lines, "utf16": toUTF16,
+			"unread": unread,
 		},
 	})
 }
@@ -70,6 +73,17 @@ func eventually(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+// unread ARG... runs klamm with a standard output whose reader has left.
+func unread(ts *testscript.TestScript, _ bool, args []string) {
+	reader, writer, err := os.Pipe()
+	ts.Check(errors.Join(err, reader.Close()))
+	defer writer.Close()
+	command := exec.Command("klamm", args...)
+	command.Dir, command.Stdout, command.Stderr = ts.MkAbs("."), writer, ts.Stderr()
+	command.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0", "KLAMM_BOOTSTRAP_SERVER="+ts.Getenv("KLAMM_BOOTSTRAP_SERVER"))
+	ts.Check(command.Run())
 }
 
 // write FILE TEXT writes text with Go's escapes.

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -67,32 +66,6 @@ func topicsCommand() *cobra.Command {
 	return command
 }
 
-// topicPattern compiles a pattern as Kafka's tools do: it matches whole names, and a comma means "or".
-func topicPattern(text string) (*regexp.Regexp, error) {
-	text = strings.Trim(strings.ReplaceAll(text, " ", ""), `"'`)
-	if text == "*" {
-		text = ".*"
-	}
-	pattern, err := regexp.Compile("^(?:" + strings.ReplaceAll(text, ",", "|") + ")$")
-	if err != nil {
-		return nil, fmt.Errorf("%q is not a regular expression: %w", text, err)
-	}
-	return pattern, nil
-}
-
-// matching returns the topics that a pattern selects. A topic's own name selects that topic alone, though its dots
-// would match others.
-func matching(topics admin.Topics, text string) (admin.Topics, error) {
-	if exact, err := topics.Find(text); err == nil {
-		return admin.Topics{*exact}, nil
-	}
-	pattern, err := topicPattern(text)
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(topics), func(t admin.Topic) bool { return !pattern.MatchString(t.Name) }), nil
-}
-
 // selected returns the topics that the flags name. It is an error if they name some and there are none, unless
 // --if-exists or --list is given.
 func (t *topicsTool) selected(s *session) (*client.Client, admin.Topics, error) {
@@ -103,8 +76,10 @@ func (t *topicsTool) selected(s *session) (*client.Client, admin.Topics, error) 
 	topics, missing := slices.Clone(all), error(nil)
 	if t.topicID != "" {
 		topics = slices.DeleteFunc(topics, func(topic admin.Topic) bool { return topic.ID != t.topicID })
-		missing = fmt.Errorf("no topic has the id %q", t.topicID)
-	} else if t.topic != "" || s.has("alter") || s.has("delete") {
+		if missing = fmt.Errorf("no topic has the id %q", t.topicID); t.topic != "" {
+			s.noticef("--topic has no effect beside --topic-id")
+		}
+	} else if t.topic != "" {
 		if topics, err = matching(all, t.topic); err != nil {
 			return nil, nil, err
 		}
@@ -124,7 +99,12 @@ func (t *topicsTool) list(s *session) error {
 	if s.wantsJSON() {
 		return s.printJSON(topics.Names())
 	}
-	s.printf("%s\n", strings.Join(topics.Names(), "\n"))
+	for _, topic := range topics {
+		s.printf("%s\n", topic.Name)
+	}
+	if len(topics) == 0 {
+		s.printf("\n") // as Kafka's does
+	}
 	return nil
 }
 
@@ -265,12 +245,4 @@ func (t *topicsTool) delete(s *session) error {
 		}
 	}
 	return admin.DeleteTopics(s.ctx, c, topics.Names()...)
-}
-
-// orDefault returns what a pointer points to, or fallback for nil.
-func orDefault[T any](pointer *T, fallback T) T {
-	if pointer == nil {
-		return fallback
-	}
-	return *pointer
 }

@@ -17,7 +17,7 @@ type partitionFilter struct {
 }
 
 var partitionFilters = []partitionFilter{
-	{"under-replicated-partitions", "with a replica out of sync", func(p admin.Partition, _ int) bool { return len(p.ISR) < p.ReplicationFactor() }},
+	{"under-replicated-partitions", "with a replica out of sync", func(p admin.Partition, _ int) bool { return p.IsUnderReplicated() }},
 	{"unavailable-partitions", "without a leader", func(p admin.Partition, _ int) bool { return p.Leader < 0 }},
 	{"under-min-isr-partitions", "below min.insync.replicas", func(p admin.Partition, minISR int) bool { return p.Leader < 0 || len(p.ISR) < minISR }},
 	{"at-min-isr-partitions", "just at min.insync.replicas", func(p admin.Partition, minISR int) bool { return len(p.ISR) == minISR }},
@@ -73,22 +73,17 @@ func (t *topicsTool) describe(s *session) error {
 	return nil
 }
 
-func describeTopic(topic admin.Topic, settings []admin.Setting, filters []partitionFilter) describedTopic {
+func describeTopic(topic admin.Topic, settings admin.Settings, filters []partitionFilter) describedTopic {
 	d := describedTopic{Topic: topic, PartitionCount: len(topic.Partitions), Configs: map[string]string{}}
 	if len(topic.Partitions) > 0 {
 		d.ReplicationFactor = topic.Partitions[0].ReplicationFactor()
 	}
-	minISR := 1
 	for _, setting := range settings {
-		value := orDefault(setting.Value, "null")
 		if setting.Source != kmsg.ConfigSourceDefaultConfig && !setting.IsDefault {
-			d.Configs[setting.Name] = value
-		}
-		if setting.Name == "min.insync.replicas" {
-			minISR, _ = strconv.Atoi(value)
+			d.Configs[setting.Name] = orDefault(setting.Value, "null")
 		}
 	}
-	if len(filters) > 0 {
+	if minISR := max(settings.Int("min.insync.replicas"), 1); len(filters) > 0 {
 		d.Partitions = slices.DeleteFunc(d.Partitions, func(p admin.Partition) bool {
 			return !slices.ContainsFunc(filters, func(f partitionFilter) bool { return f.keeps(p, minISR) })
 		})

@@ -26,26 +26,11 @@ type transactionsTool struct {
 
 func transactionsCommand() *cobra.Command {
 	var t transactionsTool
-	command := &cobra.Command{Use: "transactions", Short: "Look into transactions, and end those that hang"}
-	command.RunE = func(*cobra.Command, []string) error {
-		return errors.New("give a command, such as list; see klamm transactions --help")
-	}
-	connectionFlags(command.PersistentFlags(), client.Admin)
+	var commands []*cobra.Command
 	add := func(name, short, example string, run func(*session, *client.Client) error, required ...string) *pflag.FlagSet {
-		sub := &cobra.Command{Use: name, Short: short, Example: "  klamm transactions " + name + " " + example, Args: cobra.NoArgs}
-		sub.RunE = tool(func(s *session) error {
-			if err := s.require(required...); err != nil {
-				return err
-			}
-			c, err := s.connect()
-			if err != nil {
-				return err
-			}
-			return run(s, c)
-		})
-		command.AddCommand(sub)
-		command.Example += sub.Example + "\n"
-		return sub.Flags()
+		command := connected(&cobra.Command{Use: name, Short: short, Example: "  klamm transactions " + name + " " + example}, run, required...)
+		commands = append(commands, command)
+		return command.Flags()
 	}
 	partitionFlags := func(flags *pflag.FlagSet) {
 		flags.StringVar(&t.partition.Topic, "topic", "", "the topic's `name`")
@@ -82,6 +67,9 @@ func transactionsCommand() *cobra.Command {
 	flags = add("forceTerminateTransaction", "Fence a transactional id's producer, and abort its transaction", "--transactionalId payments", t.terminate, "transactionalId")
 	flags.StringVar(&t.id, "transactionalId", "", "the `id`")
 	alsoSpelled(flags, "transactionalId", "transactional-id")
+
+	command := toolWithCommands("transactions", "Look into transactions, and end those that hang", commands...)
+	connectionFlags(command.PersistentFlags(), client.Admin)
 	return command
 }
 
@@ -106,6 +94,11 @@ func (s *session) printRows(heading string, rows [][]any) error {
 	s.printTable(t)
 	return nil
 }
+
+// commaList prints as a,b and is a list in JSON.
+type commaList []string
+
+func (l commaList) String() string { return strings.Join(l, ",") }
 
 // ifKnown returns nil for a value that the protocol gives as -1.
 func ifKnown(known bool, value int64) any {
@@ -132,14 +125,14 @@ func (t *transactionsTool) describe(s *session, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	var partitions []string
+	partitions := commaList{}
 	for _, tp := range d.Partitions {
 		partitions = append(partitions, tp.String())
 	}
 	started := d.StartTimestamp >= 0
 	return s.printRows("CoordinatorId TransactionalId ProducerId ProducerEpoch TransactionState TransactionTimeoutMs CurrentTransactionStartTimeMs TransactionDurationMs TopicPartitions",
 		[][]any{{d.Coordinator, t.id, d.ProducerID, d.ProducerEpoch, d.State, d.TimeoutMillis,
-			ifKnown(started, d.StartTimestamp), ifKnown(started, time.Now().UnixMilli()-d.StartTimestamp), strings.Join(partitions, ",")}})
+			ifKnown(started, d.StartTimestamp), ifKnown(started, time.Now().UnixMilli()-d.StartTimestamp), partitions}})
 }
 
 // producers returns those of the partitions that the flags name.

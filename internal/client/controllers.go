@@ -32,7 +32,7 @@ func (c *Client) DescribeCluster(ctx context.Context) (*kmsg.DescribeClusterResp
 
 // findActive has requests go to the controller that seed calls active, or with none, to seed.
 func (c *Client) findActive(ctx context.Context, seed *kgo.Broker) error {
-	c.controller = seed
+	c.only = seed
 	described, err := c.DescribeCluster(ctx)
 	if err != nil || described.ControllerID < 0 || len(described.Brokers) < 2 {
 		return err
@@ -65,7 +65,7 @@ func (c *Client) TurnToNode(ctx context.Context, node kmsg.DescribeClusterRespon
 		return err
 	}
 	g, err := c.settings.greet(ctx, c.SeedBrokers()[len(c.settings.seeds)], address)
-	if c.controller = g.seed; err == nil {
+	if c.only = g.seed; err == nil {
 		c.Versions = g.versions
 	}
 	return err

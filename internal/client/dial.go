@@ -60,6 +60,14 @@ func (s *settings) dial(ctx context.Context, network, address string) (net.Conn,
 	return secure, nil
 }
 
+// logIn opens a connection as franz-go would.
+func (s *settings) logIn(ctx context.Context, address string) (net.Conn, error) {
+	d := auth.Dialer{Mechanism: s.security.mechanism, Connect: func(ctx context.Context, address string) (net.Conn, error) {
+		return s.dial(ctx, "tcp", address)
+	}}
+	return d.Dial(ctx, address)
+}
+
 func hostOf(address string) string {
 	host, _, _ := net.SplitHostPort(address)
 	return host

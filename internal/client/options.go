@@ -48,11 +48,11 @@ type settings struct {
 	options        []kgo.Opt // of every role
 	roleOptions    []kgo.Opt
 	seeds          []string
+	clientID       string
 	toControllers  bool
 	security       security
 	within         wire.Dialer // if set, it stands in for TCP and security
 	connectTimeout time.Duration
-	requestTimeout time.Duration
 	heard          heard
 	patience       time.Duration // how long a cluster that cannot be reached at first is tried again
 
@@ -116,7 +116,7 @@ func readCommon(r *Reader) *settings {
 		seeds:          r.List("bootstrap.servers"),
 		security:       readSecurity(r),
 		connectTimeout: r.Millis("socket.connection.setup.timeout.ms", 5*time.Second),
-		requestTimeout: r.Millis("request.timeout.ms", 10*time.Second),
+		clientID:       r.String("client.id", "klamm"),
 		patience:       r.Millis("default.api.timeout.ms", 0),
 	}
 	if controllers := r.List("bootstrap.controllers"); len(controllers) > 0 {
@@ -136,9 +136,9 @@ func readCommon(r *Reader) *settings {
 	backoff, maxBackoff := r.Millis("retry.backoff.ms", 20*time.Millisecond), r.Millis("retry.backoff.max.ms", time.Second)
 	s.options = []kgo.Opt{
 		kgo.SeedBrokers(s.seeds...),
-		kgo.ClientID(r.String("client.id", "klamm")),
+		kgo.ClientID(s.clientID),
 		kgo.DisableClientMetrics(),
-		kgo.RequestTimeoutOverhead(min(max(s.requestTimeout, 100*time.Millisecond), 15*time.Minute)),
+		kgo.RequestTimeoutOverhead(min(max(r.Millis("request.timeout.ms", 10*time.Second), 100*time.Millisecond), 15*time.Minute)),
 		kgo.RequestRetries(int(r.Int("retries", 1<<31-1))),
 		kgo.RetryTimeout(r.Millis("default.api.timeout.ms", 15*time.Second)),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(backoff<<min(max(tries-1, 0), 10), maxBackoff) }),

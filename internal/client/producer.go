@@ -11,6 +11,9 @@ import (
 // DefaultMaxRequestBytes is the default of max.request.size.
 const DefaultMaxRequestBytes = 1 << 20
 
+// BatchLimit returns the nearest size that franz-go takes as the limit of a batch.
+func BatchLimit(sizeBytes int32) int32 { return min(max(sizeBytes, 512), 1<<29) }
+
 const serialization = "org.apache.kafka.common.serialization."
 
 // serializers are those that leave text as it is.
@@ -27,7 +30,7 @@ func readProducer(r *Reader) []kgo.Opt {
 		kgo.RecordPartitioner(readPartitioner(r)),
 		kgo.ProducerBatchCompression(readCodec(r)),
 		kgo.ProducerLinger(min(r.Millis("linger.ms", 5*time.Millisecond), time.Minute)),
-		kgo.ProducerBatchMaxBytes(min(max(r.Int("max.request.size", DefaultMaxRequestBytes), 512), 1<<29)),
+		kgo.ProducerBatchMaxBytes(BatchLimit(r.Int("max.request.size", DefaultMaxRequestBytes))),
 		kgo.MaxBufferedBytes(int(r.Int("buffer.memory", 32<<20))),
 		kgo.MaxBufferedRecords(1 << 15), // more only give the garbage collector more to mark
 		kgo.RecordDeliveryTimeout(timeout),

@@ -112,7 +112,7 @@ func TestALinkCannotHaveAFileSentAsItsToken(t *testing.T) {
 			"security.protocol=SASL_PLAINTEXT", "sasl.mechanism=OAUTHBEARER", "sasl.oauthbearer.token.endpoint.url=" + location,
 			"sasl.oauthbearer.client.credentials.client.id=a", "sasl.oauthbearer.client.credentials.client.secret=b",
 		}))
-		if _, err := Dialer(properties, nil); (err != nil) != isRefused {
+		if _, err := LinkDialer(properties, nil); (err != nil) != isRefused {
 			t.Errorf("%s: %v", location, err)
 		}
 	}

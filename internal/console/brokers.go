@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 type brokersPage struct {
@@ -108,7 +109,7 @@ func describeVoters(q *admin.Quorum) (rows []voterRow) {
 		}
 		for _, node := range q.Nodes {
 			if node.NodeID == r.ReplicaID && len(node.Listeners) > 0 {
-				row.Address = node.Listeners[0].Host + ":" + strconv.Itoa(int(node.Listeners[0].Port))
+				row.Address = protocol.Address(node.Listeners[0].Host, node.Listeners[0].Port)
 			}
 		}
 		rows = append(rows, row)

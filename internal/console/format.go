@@ -1,8 +1,6 @@
 package console
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"html/template"
 	"reflect"
@@ -10,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 var templateFuncs = template.FuncMap{
@@ -92,19 +88,4 @@ func plural(n int, noun string) string {
 		noun += "s"
 	}
 	return formatCount(int64(n)) + " " + noun
-}
-
-// sentence words an error for a page.
-func sentence(err error) string {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return "The cluster did not answer in time. If you asked for a change, it may or may not have been made."
-	}
-	text := err.Error()
-	if cause, ok := errors.AsType[*kerr.Error](err); ok && isDenied(err) {
-		text = strings.Replace(text, cause.Description, "your ACLs do not allow this", 1)
-	}
-	if text != "" && 'a' <= text[0] && text[0] <= 'z' {
-		return strings.ToUpper(text[:1]) + text[1:]
-	}
-	return text
 }

@@ -2,13 +2,9 @@ package console
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/client"
 )
 
 type groupRow struct {
@@ -105,14 +101,6 @@ func deleteGroup(v *visit) (string, error) {
 	if err := v.confirm(v.groupName()); err != nil {
 		return "", err
 	}
-	resp, err := (&kmsg.DeleteGroupsRequest{Groups: []string{v.groupName()}}).RequestWith(v.ctx, v.client.Client)
-	if err != nil {
-		return "", err
-	}
-	for _, group := range resp.Groups {
-		if err := client.Refusal(group.ErrorCode, group.ErrorMessage); err != nil {
-			return "", fmt.Errorf("the group was not deleted: %w", err)
-		}
-	}
-	return done("/groups", "group-deleted"), nil
+	_, err := admin.DeleteGroups(v.ctx, v.client, v.groupName())
+	return done("/groups", "group-deleted"), err
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -127,19 +128,31 @@ func TestWithoutAQuorum(t *testing.T) {
 	web.Get("/readyz").Expect(http.StatusOK, "ready")
 }
 
-func TestConnectionsAreBounded(t *testing.T) {
-	c, web := start(t, 1, nil)
-	web.Get("/healthz").Expect(http.StatusOK, "ok")
-	var last net.Conn
-	for range 256 {
-		var err error
-		last, err = net.Dial("tcp", strings.TrimPrefix(c.Node(1).URL(), "http://"))
-		must(t, err)
-		defer last.Close()
+func TestConnectionsThatSayNothingGiveWayToAProbe(t *testing.T) {
+	for name, said := range map[string]string{"silent": "", "slow body": "POST /login HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\nContent-Type: application/x-www-form-urlencoded\r\nContent-Length: 9\r\n\r\n"} {
+		t.Run(name, func(t *testing.T) {
+			c, web := start(t, 1, nil)
+			var sockets []net.Conn
+			for range 256 {
+				socket, err := net.Dial("tcp", strings.TrimPrefix(c.Node(1).URL(), "http://"))
+				must(t, err)
+				defer socket.Close()
+				_, err = io.WriteString(socket, said)
+				must(t, err)
+				sockets = append(sockets, socket)
+			}
+			web.Get("/healthz").Expect(http.StatusOK, "ok")
+			ended := make(chan error, len(sockets))
+			for _, socket := range sockets {
+				must(t, socket.SetReadDeadline(time.Now().Add(9*time.Second))) // less than a silent peer is given
+				go func() {
+					_, err := socket.Read(make([]byte, 1))
+					ended <- err
+				}()
+			}
+			if err := <-ended; err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Errorf("no connection was closed for it: %v", err)
+			}
+		})
 	}
-	must(t, last.SetReadDeadline(time.Now().Add(9*time.Second))) // less than a silent peer is given
-	if _, err := last.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-		t.Errorf("the connection past the limit: %v", err)
-	}
-	web.Get("/healthz").Expect(http.StatusOK, "ok")
 }

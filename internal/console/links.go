@@ -8,7 +8,6 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/metadata"
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // linkRow is a link as this cluster sees it.
@@ -29,7 +28,7 @@ func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Se
 // links asks the seeds themselves: on a standby, Metadata would lead to the primary.
 func (v *visit) links(name string) (rows []linkRow, err error) {
 	for _, address := range v.site.Node.Seeds() {
-		broker := wire.NewClient(v.client.Dial, address, "klamm-console")
+		broker := v.client.Private(address)
 		var report *admin.LinkReport
 		report, err = admin.CommandLinks(v.ctx, broker, admin.LinkCommand{Verb: admin.LinkStatus, Name: name})
 		if broker.Close(); err == nil {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -87,7 +86,7 @@ func Serve(listener net.Listener, options Options) *Server {
 		ConnContext: func(ctx context.Context, socket net.Conn) context.Context {
 			return context.WithValue(ctx, socketKey{}, socket)
 		},
-		ConnState:         limitConnections(),
+		ConnState:         (&connections{open: map[net.Conn]connection{}}).observe,
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: maxProfileTime + time.Minute,
 		IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 128 << 10,
 		// What it logs is the fault of a peer, such as a probe that makes no TLS handshake.
@@ -98,20 +97,6 @@ func Serve(listener net.Listener, options Options) *Server {
 	}
 	s.serving.Go(func() { _ = s.http.Serve(listener) }) // it ends with Close
 	return s
-}
-
-// maxConnections keeps a flood of this port from taking the descriptors that the logs need.
-const maxConnections = 256
-
-func limitConnections() func(net.Conn, http.ConnState) {
-	var open atomic.Int32
-	return func(socket net.Conn, state http.ConnState) {
-		if state == http.StateClosed {
-			open.Add(-1)
-		} else if state == http.StateNew && open.Add(1) > maxConnections {
-			socket.Close()
-		}
-	}
 }
 
 // Close ends the requests under way, and gives them a moment to return.

@@ -2,15 +2,11 @@ package console
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
@@ -157,39 +153,3 @@ func (s *site) checkNode() error {
 }
 
 func (s *site) isStandby() bool { return s.Node.Role() != metadata.Primary }
-
-// refusal is an error of the console's own.
-type refusal struct {
-	status  int
-	message string
-}
-
-func (r *refusal) Error() string { return r.message }
-
-func refusef(status int, format string, args ...any) error {
-	return &refusal{status: status, message: fmt.Sprintf(format, args...)}
-}
-
-func invalidf(format string, args ...any) error {
-	return refusef(http.StatusBadRequest, format, args...)
-}
-
-func isDenied(err error) bool {
-	return errors.Is(err, kerr.ClusterAuthorizationFailed) || errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed)
-}
-
-func statusOf(err error) int {
-	if own, ok := errors.AsType[*refusal](err); ok {
-		return own.status
-	}
-	if _, ok := errors.AsType[*admin.NotFoundError](err); ok {
-		return http.StatusNotFound
-	}
-	if isDenied(err) {
-		return http.StatusForbidden
-	}
-	if cause, ok := errors.AsType[*kerr.Error](err); ok && !cause.Retriable {
-		return http.StatusBadRequest
-	}
-	return http.StatusServiceUnavailable
-}

@@ -65,7 +65,7 @@ func (s securedSite) command(user string, command admin.LinkCommand) (*admin.Lin
 	for key, value := range s.properties(user, user+"-secret") {
 		properties.Set(key, value, "the test")
 	}
-	broker := wire.NewClient(must(client.Dialer(properties, wire.DialTCP))(s.t), s.Address(1), "test")
+	broker := wire.NewClient(must(client.LinkDialer(properties, wire.DialTCP))(s.t), s.Address(1), "test")
 	defer broker.Close()
 	return admin.CommandLinks(rig.Context(s.t), broker, command)
 }

@@ -57,7 +57,7 @@ func (l *Links) newSource(link *metadata.Link) *source {
 	}
 	// The properties are read for each connection, so that a store that is renewed, or put in place late, is used.
 	s.pool = newPool(func(ctx context.Context, address string) (net.Conn, error) {
-		dial, err := client.Dialer(properties, l.Connect)
+		dial, err := client.LinkDialer(properties, l.Connect)
 		if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -28,7 +29,8 @@ type transactor struct {
 }
 
 func (m *mirror) copyExactlyOnce(ctx context.Context) error {
-	if err := m.create(ctx, checkpointTopic, 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "8388608"}); err != nil && !isTaken(err) {
+	err := m.create(ctx, checkpointTopic, 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": "8388608"})
+	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
 		return err
 	}
 	s, closeAll, err := m.newStream(ctx)
@@ -62,9 +64,7 @@ func (t *transactor) key(name protocol.TopicPartition) string {
 
 // transact copies for one interval.
 func (t *transactor) transact(ctx context.Context) error {
-	if err := t.assign(ctx); err != nil {
-		t.complain("assigning partitions", err)
-	}
+	t.complain("assigning partitions", t.assign(ctx))
 	if err := t.producer.BeginTransaction(); err != nil {
 		return err
 	}
@@ -103,14 +103,14 @@ func (t *transactor) abort(cause error) error {
 // assign starts each new partition at its checkpoint. Without one it takes over from an at-least-once run of the group.
 func (t *transactor) assign(ctx context.Context) error {
 	t.changedTopics()
+	maps.DeleteFunc(t.assigned, func(name string, before topic) bool {
+		now, ok := t.subscribed[name]
+		return !ok || now.id != before.id
+	})
 	var commits map[protocol.TopicPartition]admin.Commit
 	for name, now := range t.subscribed {
-		before := t.assigned[name]
-		if before.id != now.id {
-			before = topic{}
-		}
 		starts := map[int32]kgo.Offset{}
-		for index := before.sourcePartitions; index < now.sourcePartitions; index++ {
+		for index := t.assigned[name].sourcePartitions; index < now.sourcePartitions; index++ {
 			tp := protocol.TopicPartition{Topic: name, Partition: index}
 			if next, ok := t.checkpoints[t.key(tp)]; ok {
 				starts[index] = kgo.NewOffset().At(next)
@@ -130,11 +130,6 @@ func (t *transactor) assign(ctx context.Context) error {
 			t.consumer.AddConsumePartitions(map[string]map[int32]kgo.Offset{name: starts})
 		}
 	}
-	for name := range t.assigned {
-		if _, ok := t.subscribed[name]; !ok {
-			delete(t.assigned, name)
-		}
-	}
 	return nil
 }
 
@@ -149,7 +144,11 @@ func (m *mirror) readCheckpoints(ctx context.Context) (map[string]int64, error) 
 	checkpoints := map[string]int64{}
 	for next := int64(0); next < ends[partition]; {
 		var records []*kgo.Record
-		if records, next, err = m.fetch(ctx, partition, next, 1<<20); err != nil {
+		described, err := admin.DescribeTopic(ctx, m.destination.Client, checkpointTopic)
+		if err == nil {
+			records, next, err = admin.Fetch{Offset: next, MaxBytes: 1 << 20, Wait: fetchWait}.From(ctx, m.destination.Client, described)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("reading %s at the destination: %w", checkpointTopic, err)
 		}
 		for _, r := range records {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/protocol"
@@ -38,6 +38,9 @@ func newTranslator(m *mirror) *translator {
 
 func (t *translator) syncAll(ctx context.Context) error {
 	groups, err := admin.GroupNames(ctx, t.source.Client)
+	if err == nil {
+		t.forgetAllBut(groups)
+	}
 	for _, group := range groups {
 		if group != t.group && t.Groups.MatchString(group) {
 			if err := t.sync(ctx, group); ctx.Err() == nil {
@@ -46,6 +49,15 @@ func (t *translator) syncAll(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// forgetAllBut drops what is known of deleted groups and topics. The names are in order.
+func (t *translator) forgetAllBut(groups []string) {
+	maps.DeleteFunc(t.last, func(at position, _ translation) bool {
+		_, hasGroup := slices.BinarySearch(groups, at.group)
+		_, hasTopic := t.topics.current()[at.Topic]
+		return !hasGroup || !hasTopic
+	})
 }
 
 func (t *translator) sync(ctx context.Context, group string) error {
@@ -59,7 +71,7 @@ func (t *translator) sync(ctx context.Context, group string) error {
 		at := position{group, tp}
 		copied, isCopied := t.topics.current()[tp.Topic]
 		last, isKnown := t.last[at]
-		if !isCopied || commits[tp].Offset < 0 || isKnown && last.isFinal && last.source == commits[tp].Offset {
+		if !isCopied || isKnown && last.isFinal && last.source == commits[tp].Offset {
 			continue
 		}
 		if copied.sourcePartitions > copied.destinationPartitions {
@@ -121,10 +133,14 @@ func (t *translator) translate(ctx context.Context, tp protocol.TopicPartition, 
 		}
 		bounds[i] = offsets[tp]
 	}
+	copied, err := admin.DescribeTopic(ctx, t.destination.Client, tp.Topic)
+	if err != nil {
+		return translation{}, err
+	}
 	low, high, isFinal := bounds[0], bounds[1], false
 	for low < high {
 		middle := low + (high-low)/2
-		records, err := t.firstRecords(ctx, tp, middle, high)
+		records, err := t.firstRecords(ctx, copied, tp.Partition, middle, high)
 		if err != nil {
 			return translation{}, err
 		}
@@ -146,40 +162,10 @@ func (t *translator) translate(ctx context.Context, tp protocol.TopicPartition, 
 	return translation{source: sourceOffset, destination: low, isFinal: isFinal}, nil
 }
 
-// firstRecords returns some records from one offset on and below another, and none only if there is none.
-func (t *translator) firstRecords(ctx context.Context, tp protocol.TopicPartition, from, below int64) (records []*kgo.Record, err error) {
+// firstRecords returns some committed records from one offset on and below another, and none only if there is none.
+func (t *translator) firstRecords(ctx context.Context, copied *admin.Topic, partition int32, from, below int64) (records []*kgo.Record, err error) {
 	for len(records) == 0 && from < below && err == nil {
-		records, from, err = t.fetch(ctx, tp, from, 1)
+		records, from, err = admin.Fetch{Partition: partition, Offset: from, MaxBytes: 1, Wait: fetchWait}.From(ctx, t.destination.Client, copied)
 	}
-	for len(records) > 0 && records[len(records)-1].Offset >= below {
-		records = records[:len(records)-1]
-	}
-	return records, err
-}
-
-// fetch reads committed records of the destination, and returns the offset to go on from.
-func (m *mirror) fetch(ctx context.Context, tp protocol.TopicPartition, offset int64, maxBytes int32) ([]*kgo.Record, int64, error) {
-	topics, err := kadm.NewClient(m.destination.Client.Client).ListTopics(ctx, tp.Topic)
-	if err != nil {
-		return nil, 0, err
-	}
-	described, ok := topics[tp.Topic].Partitions[tp.Partition]
-	if !ok || described.Leader < 0 {
-		return nil, 0, kerr.LeaderNotAvailable
-	}
-	asked := kmsg.NewFetchRequestTopicPartition()
-	asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = tp.Partition, offset, maxBytes
-	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel, req.MinBytes, req.MaxWaitMillis = 1, 1, 500
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: tp.Topic, TopicID: topics[tp.Topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-	resp, err := req.RequestWith(ctx, m.destination.Broker(int(described.Leader)))
-	if err != nil {
-		return nil, 0, err
-	}
-	if len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
-		return nil, 0, errors.New("the answer leaves the partition out")
-	}
-	options := kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted(), Topic: tp.Topic, Partition: tp.Partition}
-	fetched, next := kgo.ProcessFetchPartition(options, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	return fetched.Records, next, fetched.Err
+	return slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= below }), err
 }

@@ -1,15 +1,18 @@
 package mirrormaker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/client"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -19,29 +22,48 @@ const stopPatience = 10 * time.Second
 // stream is a consumer of the source that feeds a producer for the destination.
 type stream struct {
 	*mirror
-	consumer, producer *kgo.Client
+	consumer *kgo.Client
+	producer *client.Sender
 	// sending ends a while after the run does. Until then no record is given up.
 	sending context.Context
 	failure atomic.Pointer[error]
+	// refused belongs to the producer, but between a flush and the next record.
+	refused []refusal
 
 	subscribed map[string]topic
-	lags       map[protocol.TopicPartition]int64
+}
+
+// refusal is a record that may have to be dropped.
+type refusal struct {
+	record *kgo.Record
+	cause  error
 }
 
 func (m *mirror) newStream(ctx context.Context) (s *stream, closeAll func(), err error) {
+	options := []kgo.Opt{
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.RecordDeliveryTimeout(0), kgo.UnknownTopicRetries(-1),
+		kgo.ProducerBatchMaxBytesFn(func(name string) int32 {
+			return client.BatchLimit(cmp.Or(m.topics.current()[name].maxBatchBytes, client.DefaultMaxRequestBytes))
+		}),
+	}
+	if m.DropsRefused { // a poll's records leave together, so that none can overtake one that dropRefused sends again
+		options = append(options, kgo.ManualFlushing(), kgo.MaxBufferedRecords(math.MaxInt32), kgo.MaxBufferedBytes(0))
+	}
+	producer, err := m.destination.Open(options...)
+	if err != nil {
+		return nil, nil, err
+	}
 	sending, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() { time.AfterFunc(stopPatience, giveUp) })
-	s = &stream{mirror: m, sending: sending, subscribed: map[string]topic{}, lags: map[protocol.TopicPartition]int64{}}
-	s.producer, err = m.destination.Open(
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.RecordDeliveryTimeout(0), kgo.UnknownTopicRetries(-1),
-		kgo.ProducerBatchMaxBytesFn(func(name string) int32 { return max(m.topics.current()[name].maxBatchBytes, 512) }))
+	s = &stream{mirror: m, sending: sending, subscribed: map[string]topic{}}
+	s.producer = client.NewSender(producer, s.answered)
 	return s, func() {
 		if s.consumer != nil {
 			s.consumer.CloseAllowingRebalance()
 		}
 		giveUp()
 		s.producer.Close()
-	}, err
+	}, nil
 }
 
 // poll waits for records until a time, and sends them on. It tells seen the offset that each partition has reached.
@@ -49,9 +71,9 @@ func (s *stream) poll(ctx context.Context, until time.Time, seen func(protocol.T
 	ctx, cancel := context.WithTimeout(ctx, min(time.Until(until), refreshInterval/4))
 	defer cancel()
 	fetches := s.consumer.PollFetches(ctx)
-	fetches.EachError(func(topic string, _ int32, err error) {
+	fetches.EachError(func(topic string, partition int32, err error) {
 		if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled) {
-			s.complain("reading "+topic, err)
+			s.complain(reading(topic, partition), err)
 		}
 	})
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
@@ -60,32 +82,28 @@ func (s *stream) poll(ctx context.Context, until time.Time, seen func(protocol.T
 		}
 		name, next := protocol.TopicPartition{Topic: p.Topic, Partition: p.Partition}, p.Records[len(p.Records)-1].Offset+1
 		s.send(p.Records, s.subscribed[p.Topic])
-		s.setLag(name, max(0, p.HighWatermark-next))
+		s.metrics.lags.set(name, max(0, p.HighWatermark-next))
+		s.complain(reading(p.Topic, p.Partition), nil)
 		seen(name, next)
 	})
+	if s.DropsRefused {
+		return s.dropRefused()
+	}
 	return s.err()
 }
 
-func (s *stream) setLag(name protocol.TopicPartition, lag int64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.metrics.lag.WithLabelValues(name.Topic).Add(float64(lag - s.lags[name]))
-	s.lags[name] = lag
-}
-
-func (s *stream) forgetLags(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
-	for topic, indexes := range partitions {
-		for _, index := range indexes {
-			s.setLag(protocol.TopicPartition{Topic: topic, Partition: index}, 0)
-		}
+func reading(topic string, partition int32) string {
+	if topic == "" || partition < 0 {
+		return "reading " + cmp.Or(topic, "the source")
 	}
+	return fmt.Sprintf("reading %s-%d", topic, partition)
 }
 
 // send produces copies, since the consumer still needs the offsets that a producer writes over.
 func (s *stream) send(records []*kgo.Record, t topic) {
 	const originBytes = 48
 	copies, headers := make([]kgo.Record, len(records)), make([]kgo.RecordHeader, len(records))
-	origins, stored := make([]byte, 0, originBytes*len(records)), s.stored
+	origins := make([]byte, 0, originBytes*len(records))
 	for i, r := range records {
 		if r.Attrs.IsControl() {
 			continue
@@ -103,11 +121,11 @@ func (s *stream) send(records []*kgo.Record, t topic) {
 		if len(r.Headers) > 0 {
 			copies[i].Headers = append(slices.Clip(r.Headers), headers[i])
 		}
-		s.producer.Produce(s.sending, &copies[i], stored)
+		s.producer.Send(s.sending, &copies[i])
 	}
 }
 
-func (s *stream) stored(r *kgo.Record, err error) {
+func (s *stream) answered(r *kgo.Record, err error) {
 	if err == nil {
 		s.metrics.records.Inc()
 		s.metrics.bytes.Add(float64(len(r.Key) + len(r.Value)))
@@ -116,11 +134,32 @@ func (s *stream) stored(r *kgo.Record, err error) {
 	partition, offset, _ := originIn(r, s.source.id)
 	err = fmt.Errorf("the destination did not store offset %d of %s-%d: %w", offset, r.Topic, partition, err)
 	if s.DropsRefused && s.sending.Err() == nil {
-		s.metrics.dropped.Inc()
-		s.Notice(err.Error())
+		s.refused = append(s.refused, refusal{r, err})
 	} else {
 		s.failure.CompareAndSwap(nil, &err)
 	}
+}
+
+// dropRefused drops only the records that are refused when sent alone. For one bad record a broker refuses the whole
+// batch, and the producer then fails all that is queued behind it.
+func (s *stream) dropRefused() error {
+	if err := s.flush(); err != nil {
+		return err
+	}
+	suspects := s.refused
+	s.refused = nil
+	for _, suspect := range suspects {
+		s.producer.Send(s.sending, suspect.record)
+		if err := s.flush(); err != nil {
+			return err
+		}
+		if len(s.refused) > 0 {
+			s.metrics.dropped.Inc()
+			s.Notice(s.refused[0].cause.Error())
+			s.refused = nil
+		}
+	}
+	return nil
 }
 
 func (s *stream) err() error {
@@ -130,10 +169,10 @@ func (s *stream) err() error {
 	return nil
 }
 
-// flush returns nil once the destination has all that was polled.
+// flush returns nil once the destination has answered for all that was sent. After an error it never does again.
 func (s *stream) flush() error {
-	if err := s.producer.Flush(s.sending); err != nil {
-		return errors.New("the destination has not taken the last records; the next run sends them again")
+	if s.producer.Flush(s.sending) != nil {
+		s.failure.CompareAndSwap(nil, new(errors.New("the destination has not taken the last records; the next run sends them again")))
 	}
 	return s.err()
 }
@@ -144,6 +183,7 @@ func (s *stream) changedTopics() (changed []string) {
 	for name, t := range s.subscribed {
 		if now, ok := current[name]; !ok || now.id != t.id {
 			s.consumer.PurgeTopicsFromConsuming(name)
+			s.metrics.lags.forgetTopic(name)
 			delete(s.subscribed, name)
 		}
 	}
@@ -153,47 +193,4 @@ func (s *stream) changedTopics() (changed []string) {
 		}
 	}
 	return changed
-}
-
-// copyAtLeastOnce is one member of the mirror's group at the source, which commits only after a flush.
-func (m *mirror) copyAtLeastOnce(ctx context.Context, index int) error {
-	s, closeAll, err := m.newStream(ctx)
-	if err != nil {
-		return err
-	}
-	commit := func() error {
-		err := s.flush()
-		if err == nil {
-			m.complain("committing at the source", s.consumer.CommitUncommittedOffsets(s.sending))
-		}
-		return err
-	}
-	// No rebalance comes between a poll and the sending of its records.
-	options := []kgo.Opt{
-		kgo.KeepControlRecords(), kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsLost(s.forgetLags),
-		kgo.OnPartitionsRevoked(func(ctx context.Context, consumer *kgo.Client, revoked map[string][]int32) {
-			_ = commit() // the next poll returns a failure
-			s.forgetLags(ctx, consumer, revoked)
-		}),
-	}
-	if id := m.Source.Get("group.instance.id"); id != "" && index > 0 {
-		options = append(options, kgo.InstanceID(fmt.Sprintf("%s-%d", id, index)))
-	}
-	defer closeAll()
-	if s.consumer, err = m.source.Open(options...); err != nil {
-		return err
-	}
-	for due := time.Now().Add(m.CommitInterval); ctx.Err() == nil && err == nil; s.consumer.AllowRebalance() {
-		if changed := s.changedTopics(); len(changed) > 0 {
-			s.consumer.AddConsumeTopics(changed...)
-			s.consumer.ForceMetadataRefresh()
-		}
-		if err = s.poll(ctx, due, func(protocol.TopicPartition, int64) {}); err == nil && !time.Now().Before(due) {
-			err, due = commit(), time.Now().Add(m.CommitInterval)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return commit()
 }

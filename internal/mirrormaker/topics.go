@@ -6,15 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/client"
 )
 
 // topic is one that matches, and exists at both ends.
@@ -77,19 +74,11 @@ func (m *mirror) adopt(ctx context.Context, t admin.Topic, destinations admin.To
 	} else if err := m.createLike(ctx, t); err != nil {
 		return entry, err
 	}
-	settings, err := admin.DescribeSettings(ctx, m.destination.Client, kmsg.ConfigResourceTypeTopic, t.Name)
-	if err != nil {
-		return entry, err
+	if entry.destinationPartitions == 0 {
+		return entry, errors.New("the destination lists none of its partitions yet")
 	}
-	entry.maxBatchBytes = client.DefaultMaxRequestBytes
-	for _, setting := range settings[t.Name] {
-		if setting.Name == "max.message.bytes" && setting.Value != nil {
-			if limit, err := strconv.ParseInt(*setting.Value, 10, 32); err == nil {
-				entry.maxBatchBytes = int32(min(max(limit, 512), 1<<29))
-			}
-		}
-	}
-	return entry, nil
+	entry.maxBatchBytes, err = admin.MaxBatchBytes(ctx, m.destination.Client, t.Name)
+	return entry, err
 }
 
 // ownSettings belong to a cluster's own layout, or would alter or refuse the timestamps that are copied.
@@ -126,16 +115,8 @@ func (m *mirror) create(ctx context.Context, name string, partitions int32, sett
 	for key, value := range settings {
 		asked.Configs = append(asked.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
 	}
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.Topics = append(req.Topics, asked)
-	resp, err := req.RequestWith(ctx, m.destination)
-	if err == nil {
-		err = client.Refusal(resp.Topics[0].ErrorCode, resp.Topics[0].ErrorMessage)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot create %s at the destination: %w", name, err)
+	if err := admin.CreateTopic(ctx, m.destination.Client, asked); err != nil {
+		return fmt.Errorf("the destination: %w", err)
 	}
 	return nil
 }
-
-func isTaken(err error) bool { return errors.Is(err, kerr.TopicAlreadyExists) }

@@ -52,11 +52,10 @@ func (p *sendSpan) summary(what string) string {
 
 // sendTally counts and prints what a producer's callbacks report.
 type sendTally struct {
-	session    *session
-	warmup     int64
-	interval   time.Duration
-	failed     atomic.Int64
-	unanswered sync.WaitGroup // Flush does not wait for the records that the client refuses at once
+	session  *session
+	warmup   int64
+	interval time.Duration
+	failed   atomic.Int64
 
 	mu                  sync.Mutex
 	all, window, steady *sendSpan // steady is nil until the warm-up is over
@@ -69,7 +68,6 @@ func newSendTally(s *session, warmup int64, interval time.Duration) *sendTally {
 }
 
 func (t *sendTally) done(record *kgo.Record, err error) {
-	defer t.unanswered.Done()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err != nil {
@@ -106,27 +104,4 @@ func (t *sendTally) finish() error {
 		return fmt.Errorf("stopped, since %d records were not stored: %w", t.failed.Load(), t.failure)
 	}
 	return nil
-}
-
-// trafficMeter counts a client's requests, for --print-metrics.
-type trafficMeter struct {
-	requests, sentBytes, receivedBytes, latencyNs atomic.Int64
-}
-
-func (m *trafficMeter) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, exchange kgo.BrokerE2E) {
-	m.requests.Add(1)
-	m.sentBytes.Add(int64(exchange.BytesWritten))
-	m.receivedBytes.Add(int64(exchange.BytesRead))
-	m.latencyNs.Add(int64(exchange.DurationE2E()))
-}
-
-func (m *trafficMeter) print(s *session) {
-	t, requests := &table{}, m.requests.Load()
-	t.add("Metric Name", "Value")
-	t.add("request-total", fmt.Sprintf(": %d", requests))
-	t.add("request-latency-avg", fmt.Sprintf(": %.3f", float64(m.latencyNs.Load())/1e6/float64(max(requests, 1))))
-	t.add("outgoing-byte-total", fmt.Sprintf(": %d", m.sentBytes.Load()))
-	t.add("incoming-byte-total", fmt.Sprintf(": %d", m.receivedBytes.Load()))
-	s.printf("\n")
-	s.printTable(t)
 }
