@@ -104,6 +104,16 @@ func (r running) output() string {
 	return string(out)
 }
 
+func (r running) awaitOutput(t *testing.T, text string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		if !strings.Contains(r.output(), text) {
+			return fmt.Errorf("the mirror has not printed %q", text)
+		}
+		return nil
+	})
+}
+
 func (r running) metrics(t *testing.T) string {
 	return rig.NewWeb(t, regexp.MustCompile(`http://[^/]+`).FindString(r.output())).Get("/metrics").Body
 }
@@ -241,9 +251,8 @@ func TestARefusedRecordStopsTheMirrorUnlessItMayBeDropped(t *testing.T) {
 	}
 	a.write("t", 0, "small")
 	lenient := a.mirrorTo(b, "--include", "t", "--abort.on.send.failure", "false")
-	if b.expect("t", 0, "small"); !strings.Contains(lenient.output(), "did not store offset 0 of t-0") {
-		t.Fatalf("it printed: %s", lenient.output())
-	}
+	b.expect("t", 0, "small")
+	lenient.awaitOutput(t, "did not store offset 0 of t-0")
 }
 
 func TestOnlyTheRecordThatABrokerRefusesIsDropped(t *testing.T) {
@@ -282,7 +291,7 @@ func TestAMirrorForgetsTheLagOfADeletedTopic(t *testing.T) {
 	a.create(rig.Topic{Name: "t"})
 	a.write("t", 0, "only")
 	mirror := a.mirrorTo(b, "--include", "t", "--exactly-once", "--offset.commit.interval.ms=20", "--metrics-listener", "127.0.0.1:0")
-	if b.expect("t", 0, "only"); !strings.Contains(mirror.metrics(t), `lag_records{topic="t"} 0`) {
+	if b.expect("t", 0, "only"); !strings.Contains(mirror.metrics(t), `lag_records{topic="t"} 0`) { // set before the commit
 		t.Fatal(mirror.metrics(t))
 	}
 	_, err := a.admin.DeleteTopic(rig.Context(t), "t")
