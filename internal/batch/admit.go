@@ -13,7 +13,7 @@ type Rules struct {
 	ProduceVersion int16
 	// MaxBytes bounds the batch, both as it was sent and as it is stored.
 	MaxBytes int
-	// MaxExpandedBytes bounds its records without their compression. Zero means DefaultMaxExpandedBytes.
+	// MaxExpandedBytes bounds its records without their compression. Zero means 64 MiB.
 	MaxExpandedBytes int64
 	// MaxExpandedRecordBytes bounds each record of a compressed batch. Zero means no bound.
 	MaxExpandedRecordBytes int
@@ -27,8 +27,7 @@ type Rules struct {
 	GzipLevel, LZ4Level, ZstdLevel int
 }
 
-// DefaultMaxExpandedBytes bounds a batch's records where the rules do not.
-const DefaultMaxExpandedBytes = 64 << 20
+const defaultMaxExpandedBytes = 64 << 20
 
 // The first versions of Produce that demand format 2, and that allow zstd.
 const (
@@ -242,7 +241,7 @@ func (r *Rules) storedCodec(sent Codec) Codec {
 
 func (r *Rules) expandedLimit() int {
 	if r.MaxExpandedBytes <= 0 {
-		return DefaultMaxExpandedBytes
+		return defaultMaxExpandedBytes
 	}
 	return int(min(r.MaxExpandedBytes, math.MaxInt32))
 }

@@ -56,13 +56,8 @@ func (w *builder) add(timestamp int64, key, value, headers []byte) {
 		w.baseTimestamp, w.maxTimestamp = timestamp, NoTimestamp
 	}
 	w.maxTimestamp = max(w.maxTimestamp, timestamp)
-	delta := timestamp - w.baseTimestamp
-	length := 1 + varintSize(delta) + varintSize(int64(w.count)) + bytesSize(key) + bytesSize(value) + len(headers)
-
-	out := append(binary.AppendVarint(w.section, int64(length)), 0)
-	out = binary.AppendVarint(out, delta)
-	out = binary.AppendVarint(out, int64(w.count))
-	w.section = append(appendBytes(appendBytes(out, key), value), headers...)
+	r := rawRecord{timestampDelta: timestamp - w.baseTimestamp, offsetDelta: int64(w.count), key: key, value: value, headers: headers}
+	w.section = r.appendTo(w.section)
 	w.count++
 }
 
@@ -94,6 +89,13 @@ func (w *builder) finish(dst []byte, producer Producer, codec Codec, level int) 
 	}
 	b.seal()
 	return b, nil
+}
+
+func (r *rawRecord) appendTo(dst []byte) []byte {
+	length := 1 + varintSize(r.timestampDelta) + varintSize(r.offsetDelta) + bytesSize(r.key) + bytesSize(r.value) + len(r.headers)
+	dst = append(binary.AppendVarint(dst, int64(length)), 0)
+	dst = binary.AppendVarint(binary.AppendVarint(dst, r.timestampDelta), r.offsetDelta)
+	return append(appendBytes(appendBytes(dst, r.key), r.value), r.headers...)
 }
 
 func appendHeaders(dst []byte, headers []Header) []byte {

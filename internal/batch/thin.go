@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"encoding/binary"
 	"math"
 )
 
@@ -11,7 +10,7 @@ const NoHorizon = -1
 // DeleteHorizon returns the time from which compaction may drop the batch's tombstones, or its marker. A batch
 // holds it in the place of the base timestamp.
 func (b Batch) DeleteHorizon() int64 {
-	if b.attributes()&deleteHorizonFlag == 0 {
+	if !b.HasDeleteHorizon() {
 		return NoHorizon
 	}
 	return b.BaseTimestamp()
@@ -58,13 +57,6 @@ func (b Batch) Thin(dst []byte, keep []bool, horizonMs int64) (Batch, error) {
 	}
 	thin.seal()
 	return thin, nil
-}
-
-func (r *rawRecord) appendTo(dst []byte) []byte {
-	length := 1 + varintSize(r.timestampDelta) + varintSize(r.offsetDelta) + bytesSize(r.key) + bytesSize(r.value) + len(r.headers)
-	dst = append(binary.AppendVarint(dst, int64(length)), 0)
-	dst = binary.AppendVarint(binary.AppendVarint(dst, r.timestampDelta), r.offsetDelta)
-	return append(appendBytes(appendBytes(dst, r.key), r.value), r.headers...)
 }
 
 // Detach takes a committed batch out of its transaction, in place, so that it no longer needs the marker.

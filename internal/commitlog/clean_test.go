@@ -15,8 +15,6 @@ import (
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
-func unpaced(int) error { return nil }
-
 var eagerly = Compaction{MaxLag: math.MaxInt64, DeleteRetention: time.Hour, MergeSpan: -1}
 
 // keyed returns a batch of "key=value" records, where a key alone is a tombstone.

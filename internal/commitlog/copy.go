@@ -98,7 +98,7 @@ func (c *Copy) Finish(now time.Time) (Checkpoint, error) {
 		return nil, err
 	}
 	checkpoint := l.Prepare(now).Checkpoint
-	if _, _, err := c.Advance(func(int) error { return nil }); err != nil || checkpoint == nil {
+	if _, _, err := c.Advance(unpaced); err != nil || checkpoint == nil {
 		return nil, err
 	}
 	entries, err := l.fs().ReadDir(l.dir)
@@ -115,14 +115,7 @@ func (c *Copy) copySmallFile(name string) error {
 	if err != nil {
 		return err
 	}
-	file, err := c.log.fs().OpenFile(filepath.Join(c.dir, name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	if _, err = file.WriteAt(content, 0); err == nil {
-		err = file.Sync()
-	}
-	return errors.Join(err, file.Close())
+	return vfs.WriteFile(c.log.fs(), filepath.Join(c.dir, name), content)
 }
 
 // Thaw lets the log take writes again, after a move that came to nothing.

@@ -163,13 +163,6 @@ func (l *Log) setHighWatermark(offset int64) {
 	l.lastStable.Store(stable)
 }
 
-func (l *Log) admit() error {
-	if l.owner == nil {
-		return nil
-	}
-	return l.owner.Admit()
-}
-
 func (l *Log) markDirty() {
 	if !l.dirty && l.owner != nil {
 		l.dirty = true

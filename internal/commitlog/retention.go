@@ -1,7 +1,12 @@
 package commitlog
 
 import (
+	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Retention says how much of a log is kept. A negative field sets no limit.
@@ -57,29 +62,83 @@ func (l *Log) newestMs(seg *segment) int64 {
 	return seg.bornMs
 }
 
-// RollIdle closes the active segment if it has reached its age, although no append has come to find that out.
-func (l *Log) RollIdle(now time.Time) error {
-	if l.sizeBytes.Load() == 0 {
-		return nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	seg := l.active()
-	// Not by timestamps alone, or a stream of old events would get a new segment at every check.
-	if seg == nil || !l.isOld(seg, now.UnixMilli()-max(seg.bornMs, seg.firstAppendMs)) {
-		return nil
-	}
-	return l.closeActive()
+// AdvanceStart durably raises the start offset, and deletes the segments that lie wholly below it. An offset
+// past the high watermark fails with OFFSET_OUT_OF_RANGE. Producers and the last epoch are remembered.
+func (l *Log) AdvanceStart(offset int64) error {
+	return l.exclusively(func() error {
+		if offset <= l.start.Load() {
+			return nil
+		}
+		if highWatermark := l.highWatermark.Load(); offset > highWatermark {
+			return protocol.Errorf(kerr.OffsetOutOfRange, "offset %d is past the high watermark, %d", offset, highWatermark)
+		}
+		return l.advanceStart(offset)
+	})
 }
 
-// closeActive rolls the log, unless its active segment is empty.
-func (l *Log) closeActive() error {
-	if err := l.unwritable(); err != nil {
-		return err
+func (l *Log) advanceStart(offset int64) error {
+	if offset == l.end.Load() && !l.active().isEmpty() {
+		if err := l.roll(); err != nil {
+			return err
+		}
 	}
-	if seg := l.active(); seg == nil || seg.isEmpty() {
-		return nil
+	if l.synced.Load() < offset {
+		if err := l.flush(); err != nil {
+			return err
+		}
 	}
+	first := l.segmentAt(offset)
+	if first > 0 {
+		if err := l.secureState(first); err != nil {
+			return err
+		}
+	}
+	m := l.meta
+	m.start, m.synced = offset, l.synced.Load()
+	if err := l.unlocked(func() error { return l.storeMeta(m) }); err != nil {
+		return l.writeFailed(err)
+	}
+
+	l.meta = m
+	l.start.Store(offset)
+	l.setHighWatermark(max(l.highWatermark.Load(), offset))
+	l.state.epochs = l.state.epochs.from(offset)
+	deleted := slices.Clone(l.segments[:first])
+	l.segments = slices.Delete(l.segments, 0, first)
+	l.recountSize()
 	l.markDirty()
-	return l.roll()
+	for _, seg := range deleted {
+		seg.retire()
+	}
+	// No sync is needed: Open removes any of these that come back.
+	err := l.unlocked(func() error {
+		for _, seg := range deleted {
+			if err := l.removeSegment(seg.base); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return asDiskError(err)
+}
+
+// secureState makes the state file of the i-th segment durable, since the batches that it could be rebuilt
+// from are about to go.
+func (l *Log) secureState(i int) error {
+	stretches, highWatermark, expiry := l.stretchesTo(i, 0), l.highWatermark.Load(), l.config.ProducerExpiry
+	err := l.unlocked(func() error {
+		s, err := l.replayState(stretches, highWatermark, expiry)
+		if IsDamage(err) {
+			// Damaged segments must not be the ones that cannot be deleted.
+			l.logger.Warn("Deleting damaged segments; after a restart their producers may be forgotten", "error", err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return l.storeState(stretches[i].seg.base, &s)
+	})
+	if err != nil {
+		return l.writeFailed(err)
+	}
+	return nil
 }

@@ -15,6 +15,8 @@ import (
 // Pace is told of the bytes that background work has read or written. It may sleep, and ends the work with an error.
 type Pace func(bytes int) error
 
+func unpaced(int) error { return nil }
+
 // sealed is a closed segment as it was at one time. It can be read without the log's lock.
 type sealed struct {
 	stretch
@@ -259,14 +261,6 @@ func (w *rewrite) swap(first int) error {
 	}
 	if l.dirty = true; l.owner != nil {
 		l.owner.Dirty(100 * time.Millisecond) // until the next checkpoint, a restart would read the whole log
-	}
-	return nil
-}
-
-// syncDir reports a failure as that of a sync, which is final whatever its cause.
-func (l *Log) syncDir() error {
-	if err := l.fs().SyncDir(l.dir); err != nil {
-		return &vfs.SyncError{Err: err}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -120,11 +121,7 @@ func parseName(name string) (base int64, suffix string, ok bool) {
 		return 0, "", false
 	}
 	base, err := strconv.ParseInt(name[:digits], 10, 64)
-	switch suffix = name[digits:]; suffix {
-	case segmentSuffix, indexSuffix, abortsSuffix, stateSuffix:
-		return base, suffix, err == nil
-	}
-	return 0, "", false
+	return base, name[digits:], err == nil && slices.Contains(segmentSuffixes, name[digits:])
 }
 
 // active returns the segment that takes appends, or nil.

@@ -75,3 +75,11 @@ func (l *Log) flush() error {
 	l.synced.Store(max(end, l.synced.Load()))
 	return nil
 }
+
+// syncDir reports a failure as that of a sync, which is final whatever its cause.
+func (l *Log) syncDir() error {
+	if err := l.fs().SyncDir(l.dir); err != nil {
+		return &vfs.SyncError{Err: err}
+	}
+	return nil
+}

@@ -57,10 +57,7 @@ func (l *Log) eachSegment(limit int64, visit func(*segment) error) error {
 		seg := l.segments[l.segmentAt(offset)]
 		offset = seg.end.offset
 		cuts := seg.cuts.Load()
-		err := visit(seg)
-		if IsDamage(err) {
-			err = l.suspect(seg, cuts, err)
-		}
+		err := l.suspect(seg, cuts, visit(seg))
 		switch {
 		case generation != l.meta.generation:
 			return ErrGone

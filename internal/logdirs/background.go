@@ -10,12 +10,8 @@ import (
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
-const (
-	// manyLogs is from how many on one sync of the whole disk takes the place of one for each.
-	manyLogs = 16
-	// removalDelay lets the partitions of one topic share a round.
-	removalDelay = 10 * time.Millisecond
-)
+// manyLogs is from how many on one sync of the whole disk takes the place of one for each.
+const manyLogs = 16
 
 var endOfTime = time.Unix(1<<60, 0)
 
@@ -34,7 +30,7 @@ func (d *Dir) schedule(p *partition, flushInterval time.Duration) {
 	}
 }
 
-// periodEnd, wakeBy and noteRemoval need d.mu.
+// periodEnd and wakeBy need d.mu.
 func (d *Dir) periodEnd(now time.Time) time.Time {
 	if !d.periodDue.After(now) {
 		d.periodDue = now.Add(d.set.options.SyncInterval)
@@ -47,11 +43,6 @@ func (d *Dir) wakeBy(due time.Time) {
 		d.nextDue = due
 		flow.Nudge(d.wakeSync)
 	}
-}
-
-func (d *Dir) noteRemoval(r removal) {
-	d.removed = append(d.removed, r)
-	d.wakeBy(time.Now().Add(removalDelay))
 }
 
 func (d *Dir) syncLoop() {
@@ -198,31 +189,4 @@ func (d *Dir) record(work []prepared) error {
 		flow.Nudge(d.wakeTrash)
 	}
 	return err
-}
-
-// trashLoop deletes files, which can be slow, apart from the sync. What is left at a stop goes after the
-// next start.
-func (d *Dir) trashLoop() {
-	for {
-		path, ok := d.takeTrash()
-		if !ok {
-			select {
-			case <-d.stop:
-				return
-			case <-d.wakeTrash:
-			}
-		} else if err := d.fs.RemoveAll(path); err != nil {
-			d.set.options.Logger.Warn("The files of a deleted partition stay until the next start", "path", path, "error", err)
-		}
-	}
-}
-
-func (d *Dir) takeTrash() (path string, ok bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.trash) == 0 || d.unusable() != nil {
-		return "", false
-	}
-	path, d.trash = d.trash[0], d.trash[1:]
-	return path, true
 }

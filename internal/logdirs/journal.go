@@ -2,7 +2,6 @@ package logdirs
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -200,8 +199,4 @@ func (j *journal) rewrite() error {
 func appendEntry(dst []byte, id protocol.PartitionID, checkpoint commitlog.Checkpoint) []byte {
 	dst = binary.BigEndian.AppendUint32(append(dst, id.TopicID[:]...), uint32(id.Partition))
 	return append(binary.BigEndian.AppendUint32(dst, uint32(len(checkpoint))), checkpoint...)
-}
-
-func compareIDs(a, b protocol.PartitionID) int {
-	return cmp.Or(bytes.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Partition, b.Partition))
 }

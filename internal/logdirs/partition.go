@@ -3,7 +3,6 @@ package logdirs
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 	"sync"
 	"time"
@@ -160,81 +159,10 @@ func (p *partition) open(config commitlog.Config) (*commitlog.Log, error) {
 	return log, err
 }
 
-func (p *partition) close() error {
-	log := p.opened()
-	if log == nil {
-		return nil
-	}
-	if p.dir.Err() != nil {
-		log.Discard()
-		return nil
-	}
-	return log.Close()
-}
-
-// removal is a partition to strike off the journal, and the directory that its files wait in, if any.
-type removal struct {
-	id    protocol.PartitionID
-	trash string
-}
-
 func (d *Dir) partition(id protocol.PartitionID) *partition {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.byID[id]
-}
-
-func (d *Dir) forgetLost(id protocol.PartitionID) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.lost[id] && d.unusable() == nil {
-		delete(d.lost, id)
-		d.noteRemoval(removal{id: id})
-	}
-}
-
-func (d *Dir) remove(id protocol.PartitionID) error {
-	d.forgetLost(id)
-	p := d.partition(id)
-	if p == nil {
-		return nil
-	}
-	if err := p.remove(); d.Err() == nil {
-		return err
-	}
-	return nil // what an offline directory holds is dealt with when it is back
-}
-
-func (p *partition) remove() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	d := p.dir
-	if _, err := p.stored(); errors.Is(err, errRemoved) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if p.log != nil {
-		p.log.Discard()
-		p.log = nil
-	}
-	trash := d.file(uniqueName(p.id, trashSuffix))
-	if err := d.fs.Rename(p.path(), trash); errors.Is(err, fs.ErrNotExist) {
-		trash = ""
-	} else if err != nil {
-		return d.writeFailed(err)
-	}
-
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p.isRemoved = true
-	delete(d.byName, d.nameKey(p.name))
-	delete(d.byID, p.id)
-	delete(d.dirty, p)
-	if trash != "" || p.checkpoint != nil {
-		d.noteRemoval(removal{id: p.id, trash: trash})
-	}
-	return nil
 }
 
 func (d *Dir) appendLost(lost []protocol.PartitionID) []protocol.PartitionID {

@@ -1,6 +1,8 @@
 package logdirs
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
@@ -93,15 +95,9 @@ const scanners = 64
 
 func (d *Dir) scanPartitions(names []protocol.TopicPartition) error {
 	surveys, errs := make([]*commitlog.Survey, len(names)), make([]error, len(names))
-	var scanning sync.WaitGroup
-	for first := range min(scanners, len(names)) {
-		scanning.Go(func() {
-			for i := first; i < len(names); i += scanners {
-				surveys[i], errs[i] = commitlog.TakeSurvey(d.fs, d.file(names[i].String()))
-			}
-		})
-	}
-	scanning.Wait()
+	flow.InParallel(scanners, names, func(i int, name protocol.TopicPartition) {
+		surveys[i], errs[i] = commitlog.TakeSurvey(d.fs, d.file(name.String()))
+	})
 	for i, name := range names {
 		if err := d.addSurveyed(name, surveys[i], errs[i]); err != nil {
 			return err
@@ -158,4 +154,8 @@ func (d *Dir) stored() []Stored {
 	}
 	slices.SortFunc(all, func(a, b Stored) int { return compareIDs(a.ID, b.ID) })
 	return all
+}
+
+func compareIDs(a, b protocol.PartitionID) int {
+	return cmp.Or(bytes.Compare(a.TopicID[:], b.TopicID[:]), cmp.Compare(a.Partition, b.Partition))
 }

@@ -16,14 +16,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
 // What a zero option stands for.
 const (
-	DefaultSyncInterval = 5 * time.Second
-	DefaultMaxOpenFiles = 1024
+	defaultSyncInterval = 5 * time.Second
+	defaultMaxOpenFiles = 1024
 )
 
 // Options say which directories to open.
@@ -71,8 +72,8 @@ type Stored struct {
 // Open locks the directories, making those that are missing. One that is not this node's to use fails it,
 // with none of them changed. One that cannot be read is offline, which fails it only if all are.
 func Open(options Options) (*Set, error) {
-	options.SyncInterval = cmp.Or(max(options.SyncInterval, 0), DefaultSyncInterval)
-	options.OpenFiles = cmp.Or(options.OpenFiles, vfs.NewCache(nil, DefaultMaxOpenFiles))
+	options.SyncInterval = cmp.Or(max(options.SyncInterval, 0), defaultSyncInterval)
+	options.OpenFiles = cmp.Or(options.OpenFiles, vfs.NewCache(nil, defaultMaxOpenFiles))
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	if options.FS == nil {
 		options.FS = vfs.OS()
@@ -252,10 +253,6 @@ func (s *Set) Close(brokerEpoch int64) error {
 		return nil
 	}
 	errs := make([]error, len(s.dirs))
-	var closing sync.WaitGroup
-	for i, d := range s.dirs {
-		closing.Go(func() { errs[i] = d.close(brokerEpoch) })
-	}
-	closing.Wait()
+	flow.InParallel(len(s.dirs), s.dirs, func(i int, d *Dir) { errs[i] = d.close(brokerEpoch) })
 	return errors.Join(errs...)
 }

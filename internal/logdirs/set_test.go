@@ -72,7 +72,7 @@ func TestDamagedOrMissingJournalIsAnError(t *testing.T) {
 		s := open(t, Options{FS: disk})
 		for partition := range int32(2) {
 			write(t, s, id(partition))
-			pass(DefaultSyncInterval)
+			pass(defaultSyncInterval)
 		}
 		killed := disk.Kill()
 		flipByte(t, killed, "/a/checkpoints", 20)
@@ -93,7 +93,7 @@ func TestRecreatedTopicInheritsNothing(t *testing.T) {
 		s := open(t, Options{FS: disk})
 		must(t, disk.MkdirAll("/a/metadata/log"))
 		old := write(t, s, id(0))
-		pass(DefaultSyncInterval)
+		pass(defaultSyncInterval)
 		equal(t, "end", endOffset(t, s, recreated), 0)
 		wantError(t, appendOne(old), commitlog.ErrClosed)
 
@@ -120,7 +120,7 @@ func TestBackgroundSyncOfManyLogsIsOneSyncOfTheDisk(t *testing.T) {
 			pass(time.Millisecond)
 		}
 		equal(t, "syncs while writing", calls.of(vfs.OpSync, vfs.OpSyncDir, vfs.OpSyncDisk), 0)
-		pass(DefaultSyncInterval)
+		pass(defaultSyncInterval)
 		equal(t, "syncs of the disk, and others", [2]int{calls.of(vfs.OpSyncDisk), calls.of(vfs.OpSync, vfs.OpSyncDir)}, [2]int{1, 1})
 		equal(t, "synced offset", last.SyncedOffset(), 1)
 		equal(t, "partitions after a power cut", len(open(t, Options{FS: disk.Crash(0)}).Stored()), 100)
@@ -180,7 +180,7 @@ func TestFullDiskStillDeletesAndThenCatchesUp(t *testing.T) {
 		equal(t, "segments", strings.Count(snapshot(disk, "/a"), ".log "), 1)
 
 		disk.SetFault(nil)
-		pass(DefaultSyncInterval)
+		pass(defaultSyncInterval)
 		crashed := disk.Crash(0)
 		must(t, crashed.RemoveAll("/a/topic-0"))
 		equal(t, "listed", len(open(t, Options{FS: crashed}).Lost()), 1)
@@ -195,7 +195,7 @@ func TestJournalStaysSmall(t *testing.T) {
 		log := write(t, s, id(0))
 		for round := range int64(10_001) {
 			log.SetHighWatermark((round + 1) % 2)
-			pass(DefaultSyncInterval)
+			pass(defaultSyncInterval)
 		}
 		info, err := disk.Stat("/a/checkpoints")
 		if must(t, err); info.Size() > 300<<10 {
@@ -234,7 +234,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 				write(t, s, id(0))
 				kept := write(t, s, id(0))
 				write(t, s, id(1))
-				pass(DefaultSyncInterval)
+				pass(defaultSyncInterval)
 				mu.Lock()
 				durable = kept.EndOffset()
 				mu.Unlock()

@@ -112,3 +112,39 @@ func Refuses(ctx context.Context, dial wire.Dialer, address string) bool {
 		}
 	}
 }
+
+// transferLeadership picks the voter that is furthest along.
+func (n *node) transferLeadership() error {
+	var best *Member
+	for _, m := range n.members {
+		peer := n.peers[m.raftID()]
+		if m.Voter && peer != nil && !peer.failing.Load() && n.inTouch(m) && (best == nil || n.matched(m) > n.matched(*best)) {
+			best = &m
+		}
+	}
+	if best == nil {
+		return errors.New("no other voter is in touch")
+	}
+	n.raft.TransferLeader(best.raftID())
+	return nil
+}
+
+// StepDown hands the leadership, if this node has it, to another voter. It waits only a moment for that.
+func (q *Quorum) StepDown() {
+	leads := func(view *View) bool { return view.Leader != nil && view.Leader.is(q.self) }
+	if !leads(q.View()) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(q.ctx, 3*q.options.Tick)
+	defer cancel()
+	if q.ask(ctx, func(n *node, done chan<- error) { done <- n.transferLeadership() }) != nil {
+		return
+	}
+	for view := q.View(); leads(view); view = q.View() {
+		select {
+		case <-view.Changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -2,43 +2,14 @@ package quorum
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"sync"
 	"time"
 
 	"github.com/klamm-io/klamm/internal/flow"
-	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
-	"github.com/klamm-io/klamm/internal/wire"
 )
-
-// hello asks a controller for its status.
-type hello struct {
-	// Join, if set, asks the leader of quorum QuorumID to take this controller as a learner.
-	Join     *Member       `cbor:"1,keyasint,omitempty"`
-	QuorumID protocol.UUID `cbor:"2,keyasint"`
-	// First marks a controller's first round of questions: it has just started.
-	First bool `cbor:"3,keyasint,omitempty"`
-}
-
-type status struct {
-	Self Member `cbor:"1,keyasint"`
-	// QuorumID and ClusterID are both zero on a controller that is wholly empty.
-	QuorumID  protocol.UUID `cbor:"2,keyasint"`
-	ClusterID protocol.UUID `cbor:"3,keyasint"`
-	Founders  []Member      `cbor:"4,keyasint,omitempty"`
-	// Listed is the founding voters that its settings name: their ids, or else their addresses.
-	Listed   []string                  `cbor:"5,keyasint,omitempty"`
-	Leader   *Member                   `cbor:"6,keyasint,omitempty"`
-	Features map[string]metadata.Range `cbor:"7,keyasint"`
-	// Refusal says why the leader will not take the learner.
-	Refusal string `cbor:"8,keyasint,omitempty"`
-}
 
 const (
 	firstRetry = 5 * time.Millisecond
@@ -46,22 +17,6 @@ const (
 	// patience is how long a wait for other controllers goes unmentioned.
 	patience = 5 * time.Second
 )
-
-func (q *Quorum) status() *status {
-	view := q.View()
-	s := &status{
-		Self: q.self, QuorumID: view.ID, ClusterID: cmp.Or(view.ClusterID, q.options.ClusterID),
-		Founders: view.Founders, Leader: view.Leader, Features: metadata.SupportedFeatures(),
-	}
-	for _, voter := range q.options.Voters {
-		s.Listed = append(s.Listed, strconv.Itoa(int(voter.ID)))
-	}
-	if s.Listed == nil {
-		s.Listed = slices.Clone(q.options.Bootstrap)
-	}
-	slices.Sort(s.Listed)
-	return s
-}
 
 // listed returns the addresses in the settings.
 func (q *Quorum) listed() []string {
@@ -76,29 +31,6 @@ func (q *Quorum) listed() []string {
 		addresses = append(addresses, voter.Address)
 	}
 	return addresses
-}
-
-// survey asks each address at once. The answer of one that fails is nil.
-func (q *Quorum) survey(ctx context.Context, addresses []string, question hello) []*status {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	answers := make([]*status, len(addresses))
-	var asking sync.WaitGroup
-	for i, address := range addresses {
-		if address == q.self.Address {
-			answers[i] = q.status()
-			continue
-		}
-		asking.Go(func() {
-			client := wire.NewClient(q.options.Dial, address, clientID)
-			defer client.Close()
-			if answer := new(status); wire.Exchange(ctx, client, HelloKey, question, answer) == nil {
-				answers[i] = answer
-			}
-		})
-	}
-	asking.Wait()
-	return answers
 }
 
 // identify makes the directory's id durable before anyone is told of it. A node that is alone founds its quorum
@@ -214,10 +146,10 @@ func (q *Quorum) seekSeat() {
 				addresses = append(addresses, m.Address)
 			}
 			slices.Sort(addresses)
-			obstacle := errors.New("no majority of the voters is in touch")
+			obstacle := "no majority of the voters is in touch"
 			for _, answer := range q.survey(q.ctx, slices.Compact(addresses), hello{Join: &q.self, QuorumID: view.ID}) {
 				if answer != nil && answer.Refusal != "" {
-					obstacle = errors.New(answer.Refusal)
+					obstacle = answer.Refusal
 				} else if answer != nil && answer.Leader != nil {
 					leaderAddress = []string{answer.Leader.Address}
 				}
@@ -237,23 +169,6 @@ func (q *Quorum) seekSeat() {
 			return
 		}
 	}
-}
-
-func (q *Quorum) answerHello(ctx context.Context, question hello) *status {
-	answer := q.status()
-	if question.First || question.Join != nil {
-		q.greet()
-	}
-	switch {
-	case question.Join == nil || answer.Leader == nil:
-	case question.QuorumID != answer.QuorumID:
-		answer.Refusal = "its metadata is of another quorum; if the cluster was recovered, remove this controller's metadata directory"
-	default:
-		if err := q.ask(ctx, func(n *node, done chan<- error) { done <- n.admit(*question.Join) }); err != nil {
-			answer.Refusal = err.Error()
-		}
-	}
-	return answer
 }
 
 func (q *Quorum) greet() {

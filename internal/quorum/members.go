@@ -1,10 +1,8 @@
 package quorum
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -89,13 +87,10 @@ func (n *node) applyChange(data []byte) error {
 	}
 	n.raft.ApplyConfChange(change)
 	members := slices.DeleteFunc(slices.Clone(n.members), m.is)
-	if change.GetType() == pb.ConfChangeRemoveNode {
-		n.lastRemoved = &m
-	}
 	if change.GetType() != pb.ConfChangeRemoveNode {
 		members = append(members, m)
 		n.heard[m.raftID()] = time.Now()
-	} else if !m.is(n.q.self) {
+	} else if n.lastRemoved = &m; !m.is(n.q.self) {
 		n.dropPeer(m.raftID())
 	}
 	n.members = members
@@ -177,143 +172,4 @@ func (n *node) tendMembers() {
 			return
 		}
 	}
-}
-
-// candidate is a request to give a learner a vote, which waits until that has joined and caught up.
-type candidate struct {
-	Member
-	ctx  context.Context
-	done chan<- error
-}
-
-func (n *node) tendCandidates() {
-	n.candidates = slices.DeleteFunc(n.candidates, func(c candidate) (settled bool) {
-		i := slices.IndexFunc(n.members, c.is)
-		switch {
-		case c.ctx.Err() != nil:
-		case n.leading == 0:
-			c.done <- ErrNotLeader
-		case slices.ContainsFunc(n.members, func(m Member) bool { return m.Voter && m.NodeID == c.NodeID }):
-			c.done <- protocol.Errorf(kerr.DuplicateVoter, "Node %d is already a voter.", c.NodeID)
-		case i < 0 || n.changing != nil || !n.caughtUp(n.members[i]):
-			return false
-		default:
-			n.changeMembers(pb.ConfChangeAddNode, n.members[i], c.done)
-		}
-		return true
-	})
-}
-
-// AddVoter gives a learner a vote, waiting until it has joined and caught up.
-func (q *Quorum) AddVoter(ctx context.Context, nodeID int32, dirID protocol.UUID) error {
-	err := q.ask(ctx, func(n *node, done chan<- error) {
-		n.candidates = append(n.candidates, candidate{Member{NodeID: nodeID, DirID: dirID}, ctx, done})
-	})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return protocol.Errorf(kerr.RequestTimedOut, "Controller %d with directory %s has not joined and caught up in time.", nodeID, dirID)
-	}
-	return err
-}
-
-// RemoveVoter takes a vote away, unless the voters that remain could not commit. A removed controller that keeps
-// running comes back as a learner.
-func (q *Quorum) RemoveVoter(ctx context.Context, nodeID int32, dirID protocol.UUID) error {
-	leaving := Member{NodeID: nodeID, DirID: dirID}
-	return q.ask(ctx, func(n *node, done chan<- error) {
-		found, remaining, inTouch := false, 0, 0
-		for _, m := range n.members {
-			if m.Voter && m.is(leaving) {
-				found = true
-			} else if m.Voter {
-				if remaining++; n.inTouch(m) {
-					inTouch++
-				}
-			}
-		}
-		switch {
-		case n.leading == 0:
-			done <- ErrNotLeader
-		case !found:
-			done <- protocol.Errorf(kerr.VoterNotFound, "No voter has node id %d and directory %s.", nodeID, dirID)
-		case inTouch <= remaining/2:
-			done <- protocol.Errorf(kerr.InvalidRequest, "Without node %d, %d of %d voters would be running, which is no majority.", nodeID, inTouch, remaining)
-		default:
-			n.changeMembers(pb.ConfChangeRemoveNode, leaving, done)
-		}
-	})
-}
-
-// RemoveLearner forgets a controller that has no vote, sooner than its silence would. If it runs, it joins again.
-func (q *Quorum) RemoveLearner(ctx context.Context, nodeID int32) error {
-	return q.ask(ctx, func(n *node, done chan<- error) {
-		i := slices.IndexFunc(n.members, func(m Member) bool { return m.NodeID == nodeID })
-		switch {
-		case n.leading == 0:
-			done <- ErrNotLeader
-		case i < 0 && n.lastRemoved != nil && n.lastRemoved.NodeID == nodeID:
-			done <- nil // Kafka's tool removes a voter and then unregisters it; here the first step did both
-		case i < 0:
-			done <- protocol.Errorf(kerr.ControllerIDNotRegistered, "Controller %d is not registered.", nodeID)
-		case slices.ContainsFunc(n.members, func(m Member) bool { return m.NodeID == nodeID && m.Voter }):
-			done <- protocol.Errorf(kerr.InvalidRequest, "Controller %d is a voter. Remove it from the quorum first.", nodeID)
-		default:
-			n.changeMembers(pb.ConfChangeRemoveNode, n.members[i], done)
-		}
-	})
-}
-
-// transferLeadership picks the voter that is furthest along.
-func (n *node) transferLeadership() error {
-	var best *Member
-	for _, m := range n.members {
-		peer := n.peers[m.raftID()]
-		if m.Voter && peer != nil && !peer.failing.Load() && n.inTouch(m) && (best == nil || n.matched(m) > n.matched(*best)) {
-			best = &m
-		}
-	}
-	if best == nil {
-		return errors.New("no other voter is in touch")
-	}
-	n.raft.TransferLeader(best.raftID())
-	return nil
-}
-
-// Description is the leader's account of the quorum.
-type Description struct {
-	Term, Committed uint64
-	Members         []Progress
-}
-
-// Progress is how far a member has come. Its times are zero if unknown.
-type Progress struct {
-	Member
-	Matched         uint64
-	Heard, CaughtUp time.Time
-}
-
-// Describe returns ErrNotLeader on any node but the leader.
-func (q *Quorum) Describe(ctx context.Context) (*Description, error) {
-	description := &Description{}
-	err := q.ask(ctx, func(n *node, done chan<- error) {
-		if n.leading == 0 {
-			done <- ErrNotLeader
-			return
-		}
-		description.Term, description.Committed = n.leading, n.applied
-		for _, m := range n.reachable(n.members) {
-			progress := Progress{Member: m, Matched: n.matched(m), Heard: n.heard[m.raftID()]}
-			if m.is(q.self) {
-				progress.Heard = time.Now()
-			}
-			if progress.Matched >= n.applied {
-				progress.CaughtUp = progress.Heard
-			}
-			description.Members = append(description.Members, progress)
-		}
-		done <- nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return description, nil
 }

@@ -6,8 +6,6 @@ import (
 
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
-
-	"github.com/klamm-io/klamm/internal/wire"
 )
 
 const (
@@ -47,22 +45,6 @@ type node struct {
 	candidates  []candidate
 	lastRemoved *Member
 	hurry       hurry
-}
-
-// storage sends a follower the present state, rather than the last snapshot taken: Raft ignores a snapshot from
-// before the follower became a member.
-type storage struct {
-	*raft.MemoryStorage
-	n *node
-}
-
-func (s storage) Snapshot() (*pb.Snapshot, error) {
-	term, err := s.Term(s.n.applied)
-	if err != nil {
-		return nil, raft.ErrSnapshotTemporarilyUnavailable
-	}
-	snap := &snapshot{Index: s.n.applied, Term: term, Members: s.n.members, Data: s.n.q.options.Machine.Snapshot()()}
-	return &pb.Snapshot{Metadata: snap.metadata(), Data: wire.EncodeCBOR(snap)}, nil
 }
 
 func newNode(q *Quorum) (*node, error) {
@@ -197,15 +179,6 @@ func (n *node) deliver(messages []*pb.Message) {
 	}
 }
 
-func (n *node) restore(snap *snapshot) error {
-	n.members, n.applied, n.newEntries, n.newBytes = snap.Members, snap.Index, 0, 0
-	if err := n.q.options.Machine.Restore(snap.Index, snap.Data); err != nil {
-		return err
-	}
-	n.publish()
-	return nil
-}
-
 func (n *node) apply(entries []*pb.Entry) error {
 	for _, entry := range entries {
 		var err error
@@ -234,17 +207,6 @@ func (n *node) apply(entries []*pb.Entry) error {
 		n.takeSnapshot(entries[len(entries)-1].GetTerm())
 	}
 	return nil
-}
-
-func (n *node) takeSnapshot(term uint64) {
-	snap, encode := &snapshot{Index: n.applied, Term: term, Members: n.members}, n.q.options.Machine.Snapshot()
-	n.q.spawn(func() {
-		snap.Data = encode()
-		n.writer.enqueue(write{snapshot: snap})
-	})
-	if n.applied > keptEntries {
-		_ = n.memory.Compact(n.applied - keptEntries) // it fails only if that much is gone already
-	}
 }
 
 func (n *node) lead(number uint64) {

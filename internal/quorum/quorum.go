@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/config"
-	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/vfs"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -226,24 +225,6 @@ func (q *Quorum) Propose(term uint64, data []byte) error {
 	})
 }
 
-// Features asks every member which features its release supports. One that does not answer maps to nil.
-func (q *Quorum) Features(ctx context.Context) map[int32]map[string]metadata.Range {
-	members := q.View().Members
-	addresses := make([]string, len(members))
-	for i, m := range members {
-		addresses[i] = m.Address
-	}
-	features := map[int32]map[string]metadata.Range{}
-	for i, answer := range q.survey(ctx, addresses, hello{}) {
-		if id := members[i].NodeID; answer != nil && answer.Self.NodeID == id {
-			features[id] = answer.Features
-		} else {
-			features[id] = nil
-		}
-	}
-	return features
-}
-
 // Close stops at once.
 func (q *Quorum) Close() error {
 	q.mu.Lock()
@@ -252,24 +233,4 @@ func (q *Quorum) Close() error {
 	q.cancel()
 	q.workers.Wait()
 	return q.store.close()
-}
-
-// StepDown hands the leadership, if this node has it, to another voter. It waits only a moment for that.
-func (q *Quorum) StepDown() {
-	leads := func(view *View) bool { return view.Leader != nil && view.Leader.is(q.self) }
-	if !leads(q.View()) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(q.ctx, 3*q.options.Tick)
-	defer cancel()
-	if q.ask(ctx, func(n *node, done chan<- error) { done <- n.transferLeadership() }) != nil {
-		return
-	}
-	for view := q.View(); leads(view); view = q.View() {
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return
-		}
-	}
 }

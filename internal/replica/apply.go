@@ -179,7 +179,7 @@ func (s *Set) open(described *metadata.Topic, id protocol.PartitionID, dir proto
 		s.topics[id.TopicID] = t
 	}
 	name := protocol.TopicPartition{Topic: described.Name, Partition: id.Partition}
-	p := &Partition{set: s, topic: t, id: id, name: name, dir: dir, leaderEpoch: -1, source: noLeader}
+	p := &Partition{set: s, topic: t, id: id, name: name, dir: dir, leaderEpoch: -1, source: metadata.NoLeader}
 	if log, err := s.options.Dirs.OpenLog(dir, id, name, t.settings.Load().log); err != nil {
 		s.logger.Error("a replica is offline", "partition", name.String(), "error", err)
 		s.offline[p] = err
@@ -225,38 +225,5 @@ func (s *Set) rename(id protocol.PartitionID, topic string) {
 func (s *Set) logRemoval(name protocol.TopicPartition, err error) {
 	if err != nil {
 		s.logger.Error("cannot delete a replica", "partition", name.String(), "error", err)
-	}
-}
-
-// removeStrays deletes the logs that were deleted, or moved away, while this broker was down.
-func (s *Set) removeStrays(image *metadata.Image) {
-	// This run's registration has told the controller of the lost replicas, so they may now start again empty.
-	s.options.Dirs.ForgetLost()
-	type placed struct {
-		id  protocol.PartitionID
-		dir protocol.UUID
-	}
-	all, isStored := s.options.Dirs.Stored(), map[placed]bool{}
-	for _, stored := range all {
-		isStored[placed{stored.ID, stored.DirID}] = true
-	}
-	for _, stored := range all {
-		var dir protocol.UUID
-		var isAssigned bool
-		if described := image.TopicByID(stored.ID.TopicID); described != nil {
-			dir, isAssigned = s.assignedDir(described.Partition(stored.ID.Partition))
-			if described.Salvage != nil { // before a new topic claims the name that it had
-				s.rename(stored.ID, described.Name)
-			}
-		}
-		switch {
-		case isAssigned && dir == stored.DirID:
-		case image.Recoveries() > 0 || isAssigned && !isStored[placed{stored.ID, dir}]:
-			// Recovered metadata may be older than the log. Either way it could be the only copy of its records.
-			s.logger.Warn("keeping a log that the metadata does not place here; a new topic of its name would replace it",
-				"partition", stored.Name.String(), "directory", s.options.Dirs.Dir(stored.DirID).Path())
-		default:
-			s.logRemoval(stored.Name, s.options.Dirs.RemoveFrom(stored.DirID, stored.ID))
-		}
 	}
 }

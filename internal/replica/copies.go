@@ -66,7 +66,7 @@ type Standing struct {
 func (p *Partition) Standing() (Standing, error) {
 	p.mu.Lock()
 	defer p.unlock()
-	if err := p.checkLeader(-1); err != nil {
+	if err := p.checkLeader(anyEpoch); err != nil {
 		return Standing{}, err
 	}
 	forkAt := func(end int64) metadata.Fork { return metadata.Fork{Offset: end, LastEpoch: p.log.EpochAt(end - 1)} }
@@ -90,15 +90,15 @@ func (e *EpochBehindError) Error() string {
 	return fmt.Sprintf("the partition's leader epoch is below %d", e.Epoch)
 }
 
-// ErrMoved means that a log no longer ends where its caller last saw it.
-var ErrMoved = errors.New("the log has moved")
+// errMoved means that a log no longer ends where its caller last saw it.
+var errMoved = errors.New("the log has moved")
 
 func (p *Partition) checkCopy(end int64) error {
 	switch {
-	case p.checkLeader(-1) != nil || !p.access.Copies:
+	case p.checkLeader(anyEpoch) != nil || !p.access.Copies:
 		return kerr.NotLeaderForPartition
 	case p.log.EndOffset() != end:
-		return ErrMoved
+		return errMoved
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (p *Partition) AppendCopy(end int64, batches []byte) error {
 	for b, rest, err := batch.Next(batches); err == nil; b, rest, err = batch.Next(rest) {
 		lastEpoch = max(lastEpoch, b.LeaderEpoch())
 	}
-	_, err := p.appendAsLeader(-1, func() error { return p.checkCopy(end) }, func(now time.Time) error {
+	_, err := p.appendAsLeader(anyEpoch, func() error { return p.checkCopy(end) }, func(now time.Time) error {
 		if lastEpoch > p.leaderEpoch {
 			return &EpochBehindError{lastEpoch}
 		}
@@ -142,27 +142,13 @@ func (p *Partition) rewindCopy(end int64, rewind func() error) error {
 	return rewind()
 }
 
-// rewound follows a cut of the log outside an election. The followers find that they diverge.
-func (p *Partition) rewound() {
-	if p.leader != nil {
-		now := time.Now()
-		p.leader.Rewound(p.log.EndOffset(), now)
-		p.review(now)
-	}
-	p.onAppend.wakeAll()
-	p.onCommit.wakeAll()
-}
-
 // FollowStart raises a copy's start offset toward its source's, as far as it is committed.
 func (p *Partition) FollowStart(start int64) error {
 	if start = min(start, p.log.HighWatermark()); start <= p.log.StartOffset() {
 		return nil
 	}
-	err := p.log.AdvanceStart(start)
-	p.mu.Lock()
-	defer p.unlock()
-	p.onCommit.wakeAll()
-	return err
+	defer p.startMoved()
+	return p.log.AdvanceStart(start)
 }
 
 // checkRepair allows what a failover or a failback does while nothing else may read or write.
@@ -182,7 +168,7 @@ func (p *Partition) EndCopiedTransaction(firstOffset int64, marker batch.Marker)
 		}
 		return p.checkRepair()
 	}
-	_, err := p.appendAsLeader(-1, allow, func(now time.Time) (err error) {
+	_, err := p.appendAsLeader(anyEpoch, allow, func(now time.Time) (err error) {
 		if slices.ContainsFunc(p.log.OpenTransactions(), func(t commitlog.ProducerState) bool { return t.TransactionStart == firstOffset }) {
 			_, err = p.log.AppendInternal(batch.BuildMarker(marker, now.UnixMilli()), p.leaderEpoch, now)
 		}
@@ -193,7 +179,7 @@ func (p *Partition) EndCopiedTransaction(firstOffset int64, marker batch.Marker)
 
 // AppendRepair appends a coordinator's batch during a failover.
 func (p *Partition) AppendRepair(b batch.Batch) error {
-	_, err := p.appendAsLeader(-1, p.checkRepair, func(now time.Time) error {
+	_, err := p.appendAsLeader(anyEpoch, p.checkRepair, func(now time.Time) error {
 		_, err := p.log.AppendInternal(b, p.leaderEpoch, now)
 		return err
 	})

@@ -38,6 +38,9 @@ type reader struct {
 
 func (r *reader) isFollower() bool { return r.replica >= 0 }
 
+// isClient is false for the brokers, from which a standby hides nothing.
+func (r *reader) isClient() bool { return !r.isFollower() && r.replica != RepairingReplica }
+
 func newReader(req *kmsg.FetchRequest, from Origin) reader {
 	r := reader{
 		version: req.Version, replica: req.ReplicaID, brokerEpoch: -1, rack: req.Rack, listener: from.Listener,

@@ -2,9 +2,11 @@ package replica
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
 	"github.com/klamm-io/klamm/internal/isr"
 )
@@ -123,4 +125,32 @@ func (p *Partition) EndOfEpoch(epoch, currentLeaderEpoch int32) (isr.EpochEnd, e
 		return isr.EpochEnd{Epoch: epoch, EndOffset: p.log.EndOffset()}, nil
 	}
 	return isr.EndOfEpoch(p.log, epoch), nil
+}
+
+// markerSearchBatches bounds the search for a record among transaction markers and emptied batches.
+const markerSearchBatches = 64
+
+// TimeAt returns the timestamp of the first committed record at or after an offset, if there is one with a time.
+func (p *Partition) TimeAt(offset int64) (at time.Time, ok bool) {
+	offset, limit := max(offset, p.log.StartOffset()), p.log.HighWatermark()
+	for i := 0; i < markerSearchBatches && offset < limit && !ok; i++ {
+		found, err := p.log.Read(commitlog.ReadRequest{Offset: offset, Limit: limit, AtLeastOne: true})
+		if err != nil || found.Size() == 0 {
+			return at, false
+		}
+		stored, err := found.AppendTo(nil)
+		if err != nil {
+			return at, false
+		}
+		if b, _, err := batch.Next(stored); err == nil && !b.IsControl() {
+			_ = b.Records(func(r *batch.Record) error { // a damaged batch is the scrub's to report
+				if !ok && r.Offset >= offset && r.Timestamp >= 0 {
+					at, ok = time.UnixMilli(r.Timestamp), true
+				}
+				return nil
+			})
+		}
+		offset = found.NextOffset()
+	}
+	return at, ok
 }

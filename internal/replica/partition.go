@@ -13,7 +13,8 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-const noLeader = -1
+// anyEpoch is the leader epoch of a request that names none.
+const anyEpoch = -1
 
 // Partition is this broker's replica of one partition. It ties the log to the rules of package isr. While idle it
 // has no goroutine and no running timer.
@@ -139,12 +140,12 @@ func (p *Partition) stop() {
 	}
 }
 
-// checkEpoch compares the leader epoch that a request names, where -1 is none, with this replica's.
+// checkEpoch compares the leader epoch that a request names with this replica's.
 func (p *Partition) checkEpoch(epoch int32) error {
 	switch {
 	case p.stopped:
 		return kerr.NotLeaderForPartition
-	case epoch == -1 || epoch == p.leaderEpoch:
+	case epoch == anyEpoch || epoch == p.leaderEpoch:
 		return nil
 	case epoch < p.leaderEpoch:
 		return kerr.FencedLeaderEpoch
@@ -201,4 +202,15 @@ func (p *Partition) onTimer() {
 		p.review(now)
 		p.expireWaiters(now)
 	}
+}
+
+// rewound follows a cut of the log outside an election. The followers find that they diverge.
+func (p *Partition) rewound() {
+	if p.leader != nil {
+		now := time.Now()
+		p.leader.Rewound(p.log.EndOffset(), now)
+		p.review(now)
+	}
+	p.onAppend.wakeAll()
+	p.onCommit.wakeAll()
 }

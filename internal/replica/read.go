@@ -138,7 +138,7 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 	} else {
 		err = p.checkEpoch(asked.CurrentLeaderEpoch)
 	}
-	if !from.isFollower() && from.replica != RepairingReplica {
+	if from.isClient() {
 		err = cmp.Or(p.checkRead(), err)
 	}
 	if err != nil {

@@ -95,25 +95,6 @@ func newTopicSettings(broker *brokerSettings, described *metadata.Topic, self in
 	return t
 }
 
-func newPolicy(values *config.Values) Policy {
-	policies := values.List("cleanup.policy")
-	policy := Policy{
-		Deletes: slices.Contains(policies, "delete"), Compacts: slices.Contains(policies, "compact"),
-		Retention: commitlog.Retention{Age: values.Duration("retention.ms"), SizeBytes: values.Int64("retention.bytes")},
-		Compaction: commitlog.Compaction{
-			MinDirtyRatio:   values.Float("min.cleanable.dirty.ratio"),
-			MinLag:          values.Duration("min.compaction.lag.ms"),
-			MaxLag:          values.Duration("max.compaction.lag.ms"),
-			DeleteRetention: values.Duration("delete.retention.ms"),
-			MergeSpan:       -1,
-		},
-	}
-	if policy.Deletes && policy.Retention.Age >= 0 {
-		policy.Compaction.MergeSpan = policy.Retention.Age / 4
-	}
-	return policy
-}
-
 // throttledReplicas is the set of a topic's partitions that a throttle covers on this broker.
 type throttledReplicas map[int32]bool
 
@@ -140,3 +121,35 @@ func parseThrottled(list []string, self int32) throttledReplicas {
 }
 
 func (t throttledReplicas) covers(partition int32) bool { return t[everyPartition] || t[partition] }
+
+// Policy is what a topic's settings say of its old records.
+type Policy struct {
+	Deletes, Compacts bool
+	Retention         commitlog.Retention
+	Compaction        commitlog.Compaction
+}
+
+// Policy returns the topic's present policy.
+func (p *Partition) Policy() *Policy { return &p.topic.settings.Load().policy }
+
+// LogConfig returns the topic's present settings for the log.
+func (p *Partition) LogConfig() commitlog.Config { return p.topic.settings.Load().log }
+
+func newPolicy(values *config.Values) Policy {
+	policies := values.List("cleanup.policy")
+	policy := Policy{
+		Deletes: slices.Contains(policies, "delete"), Compacts: slices.Contains(policies, "compact"),
+		Retention: commitlog.Retention{Age: values.Duration("retention.ms"), SizeBytes: values.Int64("retention.bytes")},
+		Compaction: commitlog.Compaction{
+			MinDirtyRatio:   values.Float("min.cleanable.dirty.ratio"),
+			MinLag:          values.Duration("min.compaction.lag.ms"),
+			MaxLag:          values.Duration("max.compaction.lag.ms"),
+			DeleteRetention: values.Duration("delete.retention.ms"),
+			MergeSpan:       -1,
+		},
+	}
+	if policy.Deletes && policy.Retention.Age >= 0 {
+		policy.Compaction.MergeSpan = policy.Retention.Age / 4
+	}
+	return policy
+}

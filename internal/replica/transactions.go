@@ -38,7 +38,7 @@ func (p *Partition) checkTransactional(from batch.Producer, produce Produce, now
 // AwaitCommit does.
 func (p *Partition) AppendMarker(marker batch.Marker, check func(*commitlog.Log, int32) error, deadline time.Time, done func(error)) {
 	var leaderEpoch int32
-	end, err := p.appendAsLeader(-1, p.checkWrite, func(now time.Time) error {
+	end, err := p.appendAsLeader(anyEpoch, p.checkWrite, func(now time.Time) error {
 		leaderEpoch = p.leaderEpoch
 		if err := check(p.log, leaderEpoch); err != nil {
 			return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -15,34 +14,8 @@ import (
 	"github.com/klamm-io/klamm/internal/vfs"
 )
 
-const (
-	// scrubDelay leaves the disks to catching up after a start.
-	scrubDelay = 10 * time.Minute
-	// scrubBytesPerLog is what it costs to begin on a log, so that a pass over many small ones is slow too.
-	scrubBytesPerLog = 64 << 10
-
-	// Each try at a repair reads the damaged segments, so tries that fail grow further apart.
-	firstMendRetry, lastMendRetry = 250 * time.Millisecond, 5 * time.Minute
-)
-
-func (u *Upkeep) scrubForever() {
-	pace := u.pace(func() float64 { return float64(u.Replicas.Settings().Int64("log.scrub.bytes.per.second")) })
-	interval := u.Replicas.Settings().Duration("log.scrub.interval.ms")
-	for next := time.Now().Add(min(interval, scrubDelay)); interval > 0; {
-		if u.rest(time.Until(next), nil); u.ctx.Err() != nil {
-			return
-		}
-		next = time.Now().Add(interval)
-		// In a new order each time, or a broker that is often restarted would never get to the last.
-		all := slices.Collect(u.Replicas.All())
-		rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
-		for _, p := range all {
-			if p.Log().SizeBytes() > 0 && pace(scrubBytesPerLog) == nil {
-				u.report("the scrub", p, p.Log().Scrub(pace))
-			}
-		}
-	}
-}
+// Each try at a repair reads the damaged segments, so tries that fail grow further apart.
+const firstMendRetry, lastMendRetry = 250 * time.Millisecond, 5 * time.Minute
 
 func (u *Upkeep) damaged() (all []*replica.Partition) {
 	for p := range u.Replicas.All() {

@@ -1,5 +1,6 @@
 // Package upkeep does a broker's background work on its logs: retention, cleaning, the scrub, repair, and moves
-// between directories. Each has a goroutine of its own, so that none waits for another. docs/concepts.md and docs/production.md describe them.
+// between directories. Each has a goroutine of its own, so that none waits for another.
+// docs/concepts.md and docs/production.md describe them.
 package upkeep
 
 import (

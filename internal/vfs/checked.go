@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"os"
-	"path/filepath"
 )
 
 // A checked file is the magic, a CRC-32C of all that follows it, the payload's length and the payload.
@@ -15,9 +13,6 @@ const (
 	checkedMagic       = "KLMM"
 	checkedHeaderBytes = 12
 )
-
-// TempSuffix ends the name of a checked file while it is being written. A crash may leave one behind.
-const TempSuffix = ".tmp"
 
 // ErrDamaged means that a checked file does not hold what was written.
 var ErrDamaged = errors.New("the file is damaged: its checksum does not match")
@@ -79,68 +74,4 @@ func CutChecked(content []byte) (payload, rest []byte, ok bool) {
 		return nil, content, false
 	}
 	return content[checkedHeaderBytes:end:end], content[end:], true
-}
-
-// Replace gives a file new content, atomically and durably.
-func Replace(fs FS, name string, content []byte) error {
-	temp := name + TempSuffix
-	f, err := fs.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	if _, err = f.WriteAt(content, 0); err == nil {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = fs.Rename(temp, name)
-	}
-	if err != nil {
-		_ = fs.Remove(temp)
-		return err
-	}
-	// Past the rename nobody can tell which content a crash would leave, whatever the cause of a failure.
-	return syncError(name, fs.SyncDir(filepath.Dir(name)))
-}
-
-// ReadFile returns a file's content.
-func ReadFile(fs FS, name string) ([]byte, error) {
-	f, err := fs.OpenFile(name, os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	size, err := f.Size()
-	if err != nil {
-		return nil, err
-	}
-	content := make([]byte, size)
-	n, err := f.ReadAt(content, 0)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	return content[:n], nil
-}
-
-// SyncFile syncs a file that is not open.
-func SyncFile(fs FS, name string) error {
-	f, err := fs.OpenFile(name, os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
-
-// MkdirSynced makes a directory and its missing parents, durably.
-func MkdirSynced(fs FS, name string) error {
-	parent := filepath.Dir(name)
-	if _, err := fs.Stat(name); err == nil || parent == name {
-		return err
-	}
-	if err := MkdirSynced(fs, parent); err != nil {
-		return err
-	}
-	if err := fs.MkdirAll(name); err != nil {
-		return err
-	}
-	return fs.SyncDir(parent)
 }

@@ -1,7 +1,6 @@
 package vfs
 
 import (
-	"cmp"
 	"io"
 	"io/fs"
 	"maps"
@@ -12,30 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 )
-
-// Op is a kind of call that a Fault can fail.
-type Op string
-
-// The calls that reach a Fault.
-const (
-	OpOpen     Op = "open"
-	OpRead     Op = "read"
-	OpWrite    Op = "write"
-	OpTruncate Op = "truncate"
-	OpSync     Op = "sync"
-	OpSyncDir  Op = "syncdir"
-	OpSyncDisk Op = "syncdisk"
-	OpMkdir    Op = "mkdir"
-	OpReadDir  Op = "readdir"
-	OpRemove   Op = "remove"
-	OpRename   Op = "rename"
-)
-
-// Fault is asked before each call, and fails it by returning an error. A failed write still writes its first
-// half. No lock is held, so a Fault may block, or call Crash to see what a power cut at this point leaves.
-type Fault func(op Op, name string) error
 
 // Mem is a file system in memory that knows what has been synced. Relative paths start at its root.
 type Mem struct {
@@ -47,14 +23,6 @@ type Mem struct {
 	locked   map[*memNode]bool
 	// capacityBytes, unless 0, is what all files together may hold.
 	capacityBytes int64
-}
-
-// memNode is a file, or a directory if entries is set.
-type memNode struct {
-	entries, syncedEntries map[string]*memNode
-
-	data, syncedData []byte
-	cleanBytes       int // data and syncedData agree up to here
 }
 
 // dirChange is what one call did to directories. A crash keeps all of it or none.
@@ -77,35 +45,6 @@ func (l link) applyTo(entries map[string]*memNode) {
 
 // NewMem returns an empty file system.
 func NewMem() *Mem { return &Mem{root: newMemDir(), locked: map[*memNode]bool{}} }
-
-func newMemDir() *memNode {
-	return &memNode{entries: map[string]*memNode{}, syncedEntries: map[string]*memNode{}}
-}
-
-// SetFault installs a fault, or with nil removes it.
-func (m *Mem) SetFault(fault Fault) { m.fault.Store(&fault) }
-
-func (m *Mem) inject(op Op, name string) error {
-	if fault := m.fault.Load(); fault != nil && *fault != nil {
-		if err := (*fault)(op, name); err != nil {
-			return &fs.PathError{Op: string(op), Path: name, Err: err}
-		}
-	}
-	return nil
-}
-
-// do runs one call under the lock, unless the fault fails it.
-func (m *Mem) do(op Op, name string, call func() error) error {
-	if err := m.inject(op, name); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := call(); err != nil {
-		return &fs.PathError{Op: string(op), Path: name, Err: err}
-	}
-	return nil
-}
 
 func splitPath(name string) []string {
 	name = filepath.Clean(name[len(filepath.VolumeName(name)):])
@@ -313,54 +252,4 @@ func (m *Mem) Lock(name string) (io.Closer, error) {
 	}
 	m.locked[file.node], file.holdsLock = true, true
 	return file, nil
-}
-
-// SetCapacity makes writes fail that would take the files past a size in all.
-func (m *Mem) SetCapacity(bytes int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.capacityBytes = bytes
-}
-
-// Space implements FS, for a disk of 1 TiB unless SetCapacity says otherwise.
-func (m *Mem) Space(string) (totalBytes, freeBytes int64, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	totalBytes = cmp.Or(m.capacityBytes, 1<<40)
-	return totalBytes, totalBytes - m.usedBytes(), nil
-}
-
-func (m *Mem) usedBytes() (used int64) {
-	m.root.walk(func(n *memNode) { used += int64(len(n.data)) })
-	return used
-}
-
-func (n *memNode) walk(visit func(*memNode)) {
-	visit(n)
-	for _, child := range n.entries {
-		child.walk(visit)
-	}
-}
-
-func (n *memNode) info(name string) fs.FileInfo {
-	return memInfo{name: name, sizeBytes: int64(len(n.data)), isDir: n.entries != nil}
-}
-
-type memInfo struct {
-	name      string
-	sizeBytes int64
-	isDir     bool
-}
-
-func (i memInfo) Name() string       { return i.name }
-func (i memInfo) Size() int64        { return i.sizeBytes }
-func (i memInfo) IsDir() bool        { return i.isDir }
-func (i memInfo) ModTime() time.Time { return time.Time{} }
-func (i memInfo) Sys() any           { return nil }
-
-func (i memInfo) Mode() fs.FileMode {
-	if i.isDir {
-		return fs.ModeDir | dirMode
-	}
-	return fileMode
 }

@@ -95,22 +95,3 @@ func (f *memFile) Close() error {
 	}
 	return nil
 }
-
-func (n *memNode) write(p []byte, position int) {
-	n.resize(max(len(n.data), position+len(p)))
-	copy(n.data[position:], p)
-	n.cleanBytes = min(n.cleanBytes, position)
-}
-
-func (n *memNode) resize(sizeBytes int) {
-	if sizeBytes > len(n.data) {
-		n.data = append(n.data, make([]byte, sizeBytes-len(n.data))...)
-	}
-	n.data = n.data[:sizeBytes]
-	n.cleanBytes = min(n.cleanBytes, sizeBytes)
-}
-
-func (n *memNode) sync() {
-	n.syncedData = append(n.syncedData[:n.cleanBytes], n.data[n.cleanBytes:]...)
-	n.cleanBytes = len(n.data)
-}

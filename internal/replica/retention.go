@@ -11,19 +11,6 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// Policy is what a topic's settings say of its old records.
-type Policy struct {
-	Deletes, Compacts bool
-	Retention         commitlog.Retention
-	Compaction        commitlog.Compaction
-}
-
-// Policy returns the topic's present policy.
-func (p *Partition) Policy() *Policy { return &p.topic.settings.Load().policy }
-
-// LogConfig returns the topic's present settings for the log.
-func (p *Partition) LogConfig() commitlog.Config { return p.topic.settings.Load().log }
-
 // Expire deletes the segments that are past the retention. Each replica does so for itself, but a copy starts where
 // its source does, and so keeps all that it has while its link is halted.
 func (p *Partition) Expire(retention commitlog.Retention, now time.Time) error {
@@ -33,11 +20,16 @@ func (p *Partition) Expire(retention commitlog.Retention, now time.Time) error {
 	start := p.log.StartOffset()
 	err := p.log.Expire(retention, now)
 	if p.log.StartOffset() != start {
-		p.mu.Lock()
-		defer p.unlock()
-		p.onCommit.wakeAll()
+		p.startMoved()
 	}
 	return err
+}
+
+// startMoved has the fetches that wait tell their readers of a new start offset.
+func (p *Partition) startMoved() {
+	p.mu.Lock()
+	defer p.unlock()
+	p.onCommit.wakeAll()
 }
 
 // followerStarts is where the followers' logs start. A leader keeps it from its first DeleteRecords on.
@@ -64,7 +56,7 @@ func (s *followerStarts) note(follower int32, offset int64) {
 // offset that it stood for.
 func (p *Partition) DeleteRecords(offset int64) (int64, error) {
 	p.mu.Lock()
-	err := cmp.Or(p.checkLeader(-1), p.checkWrite())
+	err := cmp.Or(p.checkLeader(anyEpoch), p.checkWrite())
 	p.unlock()
 	if offset == -1 {
 		offset = p.log.HighWatermark()
