@@ -44,8 +44,8 @@ func IsDamage(err error) bool {
 	return ok
 }
 
-// mayBeTear reports whether err is damage of a kind that a power cut leaves in what was not synced.
-func mayBeTear(err error) bool {
+// isBadBatch reports whether err is damage in bytes that could be read, as a power cut also leaves it.
+func isBadBatch(err error) bool {
 	damage, ok := errors.AsType[*DamageError](err)
 	return ok && !damage.isUnreadable
 }

@@ -107,7 +107,7 @@ func (s *segment) setIndex(x *index) {
 	s.indexEntries, s.indexUnsaved = len(x.entries), len(x.entries) > 0
 }
 
-// rebuildIndex indexes the batches up to any damage, so that those before it can still be read.
+// rebuildIndex indexes the batches up to any bad one, so that those before it can still be read.
 func rebuildIndex(all stretch, intervalBytes int) (*index, error) {
 	x, maxTimestamp := &index{}, int64(batch.NoTimestamp)
 	_, err := all.scan(replayReadBytes, func(s *scanner) error {
@@ -115,7 +115,7 @@ func rebuildIndex(all stretch, intervalBytes int) (*index, error) {
 		maxTimestamp = max(maxTimestamp, s.header.MaxTimestamp())
 		return nil
 	})
-	if IsDamage(err) {
+	if isBadBatch(err) {
 		err = nil
 	}
 	return x, err

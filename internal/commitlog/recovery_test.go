@@ -155,6 +155,25 @@ func TestTornTailIsCutWithAllLaterSegments(t *testing.T) {
 	}
 }
 
+func TestABadSectorIsNeverTakenForATornTail(t *testing.T) {
+	r := newRig(t, Config{})
+	r.fill(2, 0)
+	r.checkpoint()
+	r.fill(2, 0)
+	disk := r.disk.Kill()
+	disk.SetFault(func(op vfs.Op, name string) error {
+		if op == vfs.OpRead && strings.HasSuffix(name, segmentSuffix) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if err := r.reopen(disk); !IsDamage(err) {
+		t.Fatalf("got the error %v, want damage", err)
+	}
+	disk.SetFault(nil)
+	equal(t, "end offset", r.on(disk, r.stored).EndOffset(), 4)
+}
+
 func TestDamageInSyncedDataIsAnErrorAndCutsNothing(t *testing.T) {
 	const baseOffset, length, epoch, value = 7, 11, 15, 100
 	for _, field := range []int{baseOffset, length, epoch, value} {

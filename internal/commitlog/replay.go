@@ -30,7 +30,7 @@ func (r *recovery) readSegments() (err error) {
 			}
 			r.addSegment(r.bases[i])
 		}
-		if err := r.replay(r.segments[i], r.sizes[r.bases[i]]); mayBeTear(err) {
+		if err := r.replay(r.segments[i], r.sizes[r.bases[i]]); isBadBatch(err) {
 			r.torn = err
 		} else if err != nil {
 			return err
