@@ -70,6 +70,13 @@ func (s *site) write(topic string, partition int32, values ...string) {
 	s.must(s.client.ProduceSync(rig.Context(s.t), records...).FirstErr())
 }
 
+func (s *site) deleteBefore(topic string, offset int64) {
+	var deleted kadm.Offsets
+	deleted.AddOffset(topic, 0, offset, -1)
+	_, err := s.admin.DeleteRecords(rig.Context(s.t), deleted)
+	s.must(err)
+}
+
 // read returns the first records of a partition that a consumer of committed records gets from an offset on.
 func (s *site) read(topic string, partition int32, from int64, count int) (records []*kgo.Record) {
 	s.t.Helper()
@@ -286,12 +293,31 @@ func TestAMirrorCommitsNothingPastRecordsThatItsProducerRefusesAtOnce(t *testing
 	b.expect("t", 0, strings.Repeat("x", 200))
 }
 
+func TestAMirrorSaysWhatTheSourceDeletedBeforeItWasCopied(t *testing.T) {
+	for _, flags := range [][]string{{"--exactly-once", "--offset.commit.interval.ms=20", "--include", "t"}, {"--include", "t"}} {
+		t.Run(flags[0], func(t *testing.T) {
+			a, b := newSites(t)
+			a.create(rig.Topic{Name: "t"})
+			a.write("t", 0, "0")
+			mirror := a.mirrorTo(b, flags...)
+			b.expect("t", 0, "0")
+			a.must(errors.Join(mirror.Process.Signal(os.Interrupt), mirror.Wait()))
+			a.write("t", 0, "1", "2", "3")
+			a.deleteBefore("t", 3)
+			mirror = a.mirrorTo(b, flags...)
+			if b.expect("t", 0, "0", "3"); !strings.Contains(mirror.output(), "offsets 1 to 2 of t-0 were deleted at the source") {
+				t.Fatalf("it printed: %s", mirror.output())
+			}
+		})
+	}
+}
+
 func TestAMirrorForgetsTheLagOfADeletedTopic(t *testing.T) {
 	a, b := newSites(t)
 	a.create(rig.Topic{Name: "t"})
 	a.write("t", 0, "only")
 	mirror := a.mirrorTo(b, "--include", "t", "--exactly-once", "--offset.commit.interval.ms=20", "--metrics-listener", "127.0.0.1:0")
-	if b.expect("t", 0, "only"); !strings.Contains(mirror.metrics(t), `lag_records{topic="t"} 0`) { // set before the commit
+	if b.expect("t", 0, "only"); !strings.Contains(mirror.metrics(t), `lag_records{topic="t"} 0`) {
 		t.Fatal(mirror.metrics(t))
 	}
 	_, err := a.admin.DeleteTopic(rig.Context(t), "t")
@@ -310,10 +336,7 @@ func TestGroupsResumeAtTheDestinationOnTheirExactRecord(t *testing.T) {
 	for from := 0; from < 3000; from += 100 {
 		a.write("t", 0, numbers(from, from+100)...)
 	}
-	var deleted kadm.Offsets
-	deleted.AddOffset("t", 0, 250, -1)
-	_, err := a.admin.DeleteRecords(rig.Context(t), deleted)
-	a.must(err)
+	a.deleteBefore("t", 250)
 	commit := func(s *site, group string, offset int64) {
 		var offsets kadm.Offsets
 		offsets.AddOffset("t", 0, offset, -1)

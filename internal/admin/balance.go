@@ -9,8 +9,8 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// Layout is where a cluster's replicas are, or would be.
-type Layout struct {
+// layout is where a cluster's replicas are, or would be.
+type layout struct {
 	brokers    map[int32]*holder // those that may take replicas
 	partitions []*placed
 }
@@ -41,10 +41,10 @@ func without(ids, unwanted []int32) []int32 {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool { return slices.Contains(unwanted, id) })
 }
 
-// NewLayout takes the brokers that may have replicas, with their racks, and the partitions' sizes. A partition
+// newLayout takes the brokers that may have replicas, with their racks, and the partitions' sizes. A partition
 // that is moving counts as being where it is bound for.
-func NewLayout(topics Topics, racks map[int32]string, sizes map[protocol.TopicPartition]int64) *Layout {
-	l := &Layout{brokers: map[int32]*holder{}}
+func newLayout(topics Topics, racks map[int32]string, sizes map[protocol.TopicPartition]int64) *layout {
+	l := &layout{brokers: map[int32]*holder{}}
 	for id, rack := range racks {
 		l.brokers[id] = &holder{Load: Load{Broker: id}, rack: rack, ofTopic: map[string]int{}}
 	}
@@ -78,21 +78,21 @@ func (h *holder) count(p *placed, sign int) {
 	}
 }
 
-func (l *Layout) move(p *placed, from int32, to *holder) {
+func (l *layout) move(p *placed, from int32, to *holder) {
 	l.brokers[from].count(p, -1)
 	p.replicas[slices.Index(p.replicas, from)] = to.Broker
 	to.count(p, 1)
 }
 
-func (l *Layout) sorted(compare func(a, b *holder) int) []*holder {
+func (l *layout) sorted(compare func(a, b *holder) int) []*holder {
 	return slices.SortedFunc(maps.Values(l.brokers), func(a, b *holder) int { return cmp.Or(compare(a, b), cmp.Compare(a.Broker, b.Broker)) })
 }
 
 func byReplicas(a, b *holder) int { return cmp.Or(a.Replicas-b.Replicas, bySize(a, b)) }
 func bySize(a, b *holder) int     { return cmp.Compare(a.SizeBytes, b.SizeBytes) }
 
-// Loads returns the brokers' loads, by id.
-func (l *Layout) Loads() (loads []Load) {
+// loads returns the brokers' loads, by id.
+func (l *layout) loads() (loads []Load) {
 	for _, id := range slices.Sorted(maps.Keys(l.brokers)) {
 		loads = append(loads, l.brokers[id].Load)
 	}
@@ -112,8 +112,8 @@ func (s Step) name() protocol.TopicPartition {
 	return protocol.TopicPartition{Topic: s.Topic, Partition: s.Partition}
 }
 
-// Steps returns the moves under way, and then what else has changed since NewLayout.
-func (l *Layout) Steps() []Step {
+// steps returns the moves under way, and then what else has changed since newLayout.
+func (l *layout) steps() []Step {
 	underWay, others := []Step{}, []Step{}
 	for _, p := range l.partitions {
 		step := Step{Topic: p.Topic, Partition: p.Partition, From: p.was, To: p.replicas, CopyBytes: int64(len(without(p.replicas, p.was))) * p.sizeBytes}
@@ -127,7 +127,7 @@ func (l *Layout) Steps() []Step {
 }
 
 // neighbours counts the replicas of p, other than the one on a broker, that are in a rack.
-func (l *Layout) neighbours(p *placed, except int32, rack string) (n int) {
+func (l *layout) neighbours(p *placed, except int32, rack string) (n int) {
 	for _, id := range p.replicas {
 		if h := l.brokers[id]; h != nil && id != except && h.rack == rack {
 			n++
@@ -137,12 +137,12 @@ func (l *Layout) neighbours(p *placed, except int32, rack string) (n int) {
 }
 
 // mayMove reports whether a replica can go to a broker without its partition ending up on fewer racks.
-func (l *Layout) mayMove(p *placed, from, to *holder) bool {
+func (l *layout) mayMove(p *placed, from, to *holder) bool {
 	return !slices.Contains(p.replicas, to.Broker) && l.neighbours(p, from.Broker, to.rack) <= l.neighbours(p, from.Broker, from.rack)
 }
 
 // bestHome returns the broker that should take the place of one in p, or nil if all have a replica.
-func (l *Layout) bestHome(p *placed, from int32) *holder {
+func (l *layout) bestHome(p *placed, from int32) *holder {
 	for _, h := range l.sorted(func(a, b *holder) int {
 		return cmp.Or(l.neighbours(p, from, a.rack)-l.neighbours(p, from, b.rack), byReplicas(a, b))
 	}) {
@@ -153,9 +153,9 @@ func (l *Layout) bestHome(p *placed, from int32) *holder {
 	return nil
 }
 
-// Evacuate moves the replicas of one broker, which NewLayout was not given, to those that it was. No assignment
+// evacuate moves the replicas of one broker, which newLayout was not given, to those that it was. No assignment
 // may name a broker that is not registered, so the partitions that move leave those too.
-func (l *Layout) Evacuate(broker int32, registered []int32) error {
+func (l *layout) evacuate(broker int32, registered []int32) error {
 	largestFirst := slices.SortedStableFunc(slices.Values(l.partitions), func(a, b *placed) int { return cmp.Compare(b.sizeBytes, a.sizeBytes) })
 	var moved []*placed
 	for _, p := range largestFirst {
@@ -176,9 +176,9 @@ func (l *Layout) Evacuate(broker int32, registered []int32) error {
 	return nil
 }
 
-// Balance spreads each partition over the racks, and then evens out the brokers' replica counts, sizes and
-// preferred leaders, each as far as those before it allow. Every replica must be on a broker that NewLayout was given.
-func (l *Layout) Balance() {
+// balance spreads each partition over the racks, and then evens out the brokers' replica counts, sizes and
+// preferred leaders, each as far as those before it allow. Every replica must be on a broker that newLayout was given.
+func (l *layout) balance() {
 	for _, p := range l.partitions {
 		for _, id := range slices.Backward(slices.Clone(p.replicas)) {
 			crowd := l.neighbours(p, id, l.brokers[id].rack)
@@ -193,7 +193,7 @@ func (l *Layout) Balance() {
 }
 
 // improve tries a step between pairs of brokers, the furthest apart first, until one is made.
-func (l *Layout) improve(order func(a, b *holder) int, step func(heavy, light *holder) bool) bool {
+func (l *layout) improve(order func(a, b *holder) int, step func(heavy, light *holder) bool) bool {
 	brokers := l.sorted(order)
 	for i, heavy := range slices.Backward(brokers) {
 		if slices.ContainsFunc(brokers[:i], func(light *holder) bool { return step(heavy, light) }) {
@@ -204,7 +204,7 @@ func (l *Layout) improve(order func(a, b *holder) int, step func(heavy, light *h
 }
 
 // shiftOne prefers a topic of which heavy has the most more, and then the size that evens the two out.
-func (l *Layout) shiftOne(heavy, light *holder) bool {
+func (l *layout) shiftOne(heavy, light *holder) bool {
 	if heavy.Replicas-light.Replicas < 2 {
 		return false
 	}
@@ -226,7 +226,7 @@ func (l *Layout) shiftOne(heavy, light *holder) bool {
 func distance(a, b int64) int64 { return max(a-b, b-a) }
 
 // swapTwo exchanges a large replica for a small one, where the sizes differ by more than a tenth and a megabyte.
-func (l *Layout) swapTwo(heavy, light *holder) bool {
+func (l *layout) swapTwo(heavy, light *holder) bool {
 	gap := heavy.SizeBytes - light.SizeBytes
 	if gap <= max(heavy.SizeBytes/10, 1<<20) {
 		return false

@@ -35,15 +35,15 @@ func TestBalanceEvensReplicasSizesAndLeadersAcrossRacks(t *testing.T) {
 			racks[int32(id)] = fmt.Sprint(id % rackCount)
 		}
 		topics, sizes := lopsided(random, 3+random.IntN(3), factor)
-		l := NewLayout(topics, racks, sizes)
-		l.Balance()
-		for _, step := range l.Steps() {
+		l := newLayout(topics, racks, sizes)
+		l.balance()
+		for _, step := range l.steps() {
 			p, _ := topics.FindPartition(step.name())
 			p.Replicas = step.To
 		}
 
-		again := NewLayout(topics, racks, sizes) // counted afresh
-		loads := again.Loads()
+		again := newLayout(topics, racks, sizes) // counted afresh
+		loads := again.loads()
 		for _, a := range loads {
 			for _, b := range loads {
 				if a.Replicas-b.Replicas > 1 || a.Leaders-b.Leaders > 1 || a.SizeBytes-b.SizeBytes > max(a.SizeBytes/10, 100<<20) {
@@ -60,16 +60,16 @@ func TestBalanceEvensReplicasSizesAndLeadersAcrossRacks(t *testing.T) {
 				t.Fatalf("seed %d: %s is on %v", seed, p.TopicPartition, p.replicas)
 			}
 		}
-		if again.Balance(); len(again.Steps()) > 0 {
-			t.Fatalf("seed %d: a second rebalance moves %+v", seed, again.Steps())
+		if again.balance(); len(again.steps()) > 0 {
+			t.Fatalf("seed %d: a second rebalance moves %+v", seed, again.steps())
 		}
 	}
 }
 
 func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
 	topics, sizes := lopsided(rand.New(rand.NewPCG(1, 0)), 4, 3)
-	l := NewLayout(topics, map[int32]string{1: "", 2: "", 3: "", 4: ""}, sizes)
-	if err := l.Evacuate(0, []int32{0, 1, 2, 3, 4}); err != nil {
+	l := newLayout(topics, map[int32]string{1: "", 2: "", 3: "", 4: ""}, sizes)
+	if err := l.evacuate(0, []int32{0, 1, 2, 3, 4}); err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range l.partitions {
@@ -78,25 +78,25 @@ func TestEvacuationMovesOnlyThatBrokersReplicas(t *testing.T) {
 			t.Fatalf("%s goes from %v to %v", p.TopicPartition, p.was, p.replicas)
 		}
 	}
-	if err := NewLayout(topics, map[int32]string{1: "", 2: ""}, sizes).Evacuate(0, []int32{0, 1, 2, 3, 4}); err == nil {
+	if err := newLayout(topics, map[int32]string{1: "", 2: ""}, sizes).evacuate(0, []int32{0, 1, 2, 3, 4}); err == nil {
 		t.Error("three replicas fit on two brokers")
 	}
 }
 
 func TestAPlanBuildsOnTheMovesUnderWayAndListsThemFirst(t *testing.T) {
-	l := NewLayout(Topics{{Name: "t", Partitions: []Partition{
+	l := newLayout(Topics{{Name: "t", Partitions: []Partition{
 		{Partition: 0, Replicas: []int32{1}}, {Partition: 1, Replicas: []int32{1}},
 		{Partition: 2, Replicas: []int32{2, 1}, Adding: []int32{2}, Removing: []int32{1}},
 	}}}, map[int32]string{1: "", 2: "", 3: ""}, nil)
-	l.Balance()
-	if got := fmt.Sprint(l.Steps()); got != "[{t 2 [1] [2] 0} {t 0 [1] [3] 0}]" {
+	l.balance()
+	if got := fmt.Sprint(l.steps()); got != "[{t 2 [1] [2] 0} {t 0 [1] [3] 0}]" {
 		t.Fatalf("the steps are %s", got)
 	}
 }
 
 func TestEvacuationAlsoLeavesBrokersThatAreNotRegistered(t *testing.T) {
-	l := NewLayout(Topics{{Name: "t", Partitions: []Partition{{Replicas: []int32{1, 2, 3}}}}}, map[int32]string{1: "", 4: "", 5: ""}, nil)
-	if err := l.Evacuate(2, []int32{1, 4, 5}); err != nil || fmt.Sprint(l.Steps()) != "[{t 0 [1 2 3] [1 4 5] 0}]" {
-		t.Fatalf("the steps are %v (%v)", l.Steps(), err)
+	l := newLayout(Topics{{Name: "t", Partitions: []Partition{{Replicas: []int32{1, 2, 3}}}}}, map[int32]string{1: "", 4: "", 5: ""}, nil)
+	if err := l.evacuate(2, []int32{1, 4, 5}); err != nil || fmt.Sprint(l.steps()) != "[{t 0 [1 2 3] [1 4 5] 0}]" {
+		t.Fatalf("the steps are %v (%v)", l.steps(), err)
 	}
 }

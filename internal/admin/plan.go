@@ -70,13 +70,13 @@ func MakePlan(ctx context.Context, c *client.Client, emptied int32) (*Plan, erro
 		return nil, fmt.Errorf("%w %d", ErrNoSuchBroker, emptied)
 	}
 	delete(racks, emptied)
-	layout := NewLayout(topics, racks, partitionBytes)
+	l := newLayout(topics, racks, partitionBytes)
 	if emptied == NoBroker {
-		layout.Balance()
-	} else if err := layout.Evacuate(emptied, registered); err != nil {
+		l.balance()
+	} else if err := l.evacuate(emptied, registered); err != nil {
 		return nil, err
 	}
-	return &Plan{Steps: layout.Steps(), Before: NewLayout(withoutMoves(topics), racks, partitionBytes).Loads(), After: layout.Loads()}, nil
+	return &Plan{Steps: l.steps(), Before: newLayout(withoutMoves(topics), racks, partitionBytes).loads(), After: l.loads()}, nil
 }
 
 // withoutMoves returns the topics as they would be if their moves were cancelled.

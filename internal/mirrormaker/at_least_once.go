@@ -26,10 +26,14 @@ func (m *mirror) copyAtLeastOnce(ctx context.Context, index int) error {
 	// No rebalance comes between a poll and the sending of its records.
 	options := []kgo.Opt{
 		kgo.KeepControlRecords(), kgo.BlockRebalanceOnPoll(),
-		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) { m.metrics.lags.forget(lost) }),
+		kgo.AdjustFetchOffsetsFn(func(_ context.Context, starts map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+			m.progress.resume(starts)
+			return starts, nil
+		}),
+		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, lost map[string][]int32) { m.progress.forget(lost) }),
 		kgo.OnPartitionsRevoked(func(_ context.Context, _ *kgo.Client, revoked map[string][]int32) {
 			_ = commit() // the next poll returns a failure
-			m.metrics.lags.forget(revoked)
+			m.progress.forget(revoked)
 		}),
 	}
 	if id := m.Source.Get("group.instance.id"); id != "" && index > 0 {

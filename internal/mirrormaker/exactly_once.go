@@ -127,7 +127,9 @@ func (t *transactor) assign(ctx context.Context) error {
 			}
 		}
 		if t.assigned[name] = now; len(starts) > 0 {
-			t.consumer.AddConsumePartitions(map[string]map[int32]kgo.Offset{name: starts})
+			added := map[string]map[int32]kgo.Offset{name: starts}
+			t.progress.resume(added)
+			t.consumer.AddConsumePartitions(added)
 		}
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Options say what to copy, and how.
@@ -51,9 +52,10 @@ type mirror struct {
 	Options
 	source, destination end
 	// group names this mirror's progress, in whichever cluster holds it.
-	group   string
-	topics  catalogue
-	metrics *metrics
+	group    string
+	topics   catalogue
+	progress progress
+	metrics  *metrics
 
 	mu         sync.Mutex
 	complaints map[string]string // what has been noticed of each subject, and still holds
@@ -62,6 +64,8 @@ type mirror struct {
 // Run copies until ctx ends, and then saves its progress. It waits out any outage of either cluster.
 func Run(ctx context.Context, options Options) error {
 	m := &mirror{Options: options, metrics: newMetrics(options.Metrics), complaints: map[string]string{}}
+	m.progress.places = map[protocol.TopicPartition]place{}
+	options.Metrics.MustRegister(&m.progress)
 	if err := m.connect(ctx); err != nil {
 		return err
 	}

@@ -80,9 +80,12 @@ func (s *stream) poll(ctx context.Context, until time.Time, seen func(protocol.T
 		if len(p.Records) == 0 {
 			return
 		}
-		name, next := protocol.TopicPartition{Topic: p.Topic, Partition: p.Partition}, p.Records[len(p.Records)-1].Offset+1
+		name := protocol.TopicPartition{Topic: p.Topic, Partition: p.Partition}
+		next, gap := s.progress.advance(name, p.FetchPartition)
+		if gap != nil {
+			s.Notice(gap.Error())
+		}
 		s.send(p.Records, s.subscribed[p.Topic])
-		s.metrics.lags.set(name, max(0, p.HighWatermark-next))
 		s.complain(reading(p.Topic, p.Partition), nil)
 		seen(name, next)
 	})
@@ -183,7 +186,7 @@ func (s *stream) changedTopics() (changed []string) {
 	for name, t := range s.subscribed {
 		if now, ok := current[name]; !ok || now.id != t.id {
 			s.consumer.PurgeTopicsFromConsuming(name)
-			s.metrics.lags.forgetTopic(name)
+			s.progress.forgetTopic(name)
 			delete(s.subscribed, name)
 		}
 	}

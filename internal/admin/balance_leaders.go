@@ -24,7 +24,7 @@ func (h handOvers) find(from, to *holder) *placed {
 
 // evenLeaders reorders some partitions' replicas. A broker with too many leaders may share no partition with one
 // that has too few, so leaderships are passed along a chain.
-func (l *Layout) evenLeaders(changeable []*placed) {
+func (l *layout) evenLeaders(changeable []*placed) {
 	possible := handOvers{}
 	for _, p := range changeable {
 		possible.add(p)
@@ -42,7 +42,7 @@ func (l *Layout) evenLeaders(changeable []*placed) {
 }
 
 // findChain returns a shortest way from some broker to one that leads at least two fewer.
-func (l *Layout) findChain(possible handOvers) []*holder {
+func (l *layout) findChain(possible handOvers) []*holder {
 	brokers := l.sorted(func(a, b *holder) int { return a.Leaders - b.Leaders })
 	for _, first := range slices.Backward(brokers) {
 		seen := map[*holder]bool{first: true}
