@@ -20,7 +20,7 @@ func (m *Member) follow() error {
 	image := metadata.Empty()
 	for {
 		req := feedRequest{BrokerID: m.options.Node.ID, Index: image.Index()}
-		resp, _, err := call[feedReply](m.ctx, m.link, exchange{key: feedKey, timeout: feedTimeout}, req)
+		resp, _, err := call[feedReply](m.ctx, m.uplink, exchange{key: feedKey, timeout: feedTimeout}, req)
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/auth"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -20,7 +21,7 @@ func ask[R, Q any](ctx context.Context, m *Member, key int16, body Q) (R, error)
 	defer protocol.BeginWait(ctx).End()
 	ctx, cancel := either(ctx, m.ctx)
 	defer cancel()
-	resp, _, err := call[R](ctx, m.link, exchange{key: key}, body)
+	resp, _, err := call[R](ctx, m.uplink, exchange{key: key}, body)
 	return resp, err
 }
 
@@ -77,7 +78,7 @@ func (m *Member) EnsureInternalTopic(ctx context.Context, name string) error {
 	if _, err := ask[nothing](ctx, m, internalTopicKey, wanted); err != nil {
 		return err
 	}
-	return m.await(ctx, func() bool { return m.Image().Topic(name) != nil })
+	return m.AwaitImage(ctx, func(image *metadata.Image) bool { return image.Topic(name) != nil })
 }
 
 // Place tells the controller which directory holds a replica, or that it cannot be read.
@@ -124,7 +125,7 @@ func (m *Member) HandOver(ctx context.Context) error {
 	}
 	ctx, cancel := either(ctx, m.ctx)
 	defer cancel()
-	if _, _, err := call[nothing](ctx, m.link, exchange{key: handOverKey, search: handOverSearch}, m.run()); err != nil {
+	if _, _, err := call[nothing](ctx, m.uplink, exchange{key: handOverKey, search: handOverSearch}, m.run()); err != nil {
 		return fmt.Errorf("handing leadership over: %w", err)
 	}
 	return nil

@@ -326,7 +326,7 @@ func must(t *testing.T, err error) {
 func (c *testCluster) await(n *testNode, done func(*metadata.Image) bool) *metadata.Image {
 	c.t.Helper()
 	var image *metadata.Image
-	must(c.t, n.member.await(c.ctx, func() bool { image = n.member.Image(); return done(image) }))
+	must(c.t, n.member.AwaitImage(c.ctx, func(now *metadata.Image) bool { image = now; return done(now) }))
 	return image
 }
 

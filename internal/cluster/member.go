@@ -59,7 +59,7 @@ type MemberOptions struct {
 // Member is a broker's part in the cluster. While no controller is active it keeps its last image.
 type Member struct {
 	options MemberOptions
-	link    *link
+	uplink  *uplink
 
 	ctx     context.Context // its cause says why the member has stopped
 	cancel  context.CancelCauseFunc
@@ -96,7 +96,7 @@ func Join(options MemberOptions) (*Member, error) {
 	m := &Member{
 		options: options, beatNow: make(chan struct{}, 1), logEnds: map[protocol.PartitionID]controller.LogEnd{},
 		producerIDs: producerIDs{turn: make(chan struct{}, 1)},
-		link: &link{
+		uplink: &uplink{
 			dial: options.Dial, clientID: fmt.Sprintf("klamm-broker-%d", options.Node.ID), clusterID: options.ClusterID,
 			listed: addresses, byClientPorts: options.Node.Chroot != "", addresses: addresses, next: addresses[0], attempts: map[*attempt]bool{},
 		},
@@ -133,23 +133,13 @@ func (m *Member) BrokerEpoch() int64 { return m.epoch.Load() }
 
 func (m *Member) run() run { return run{m.options.Node.ID, m.BrokerEpoch()} }
 
-func (m *Member) unfenced() bool {
-	b := m.Image().Broker(m.options.Node.ID)
+func (m *Member) isUnfencedIn(image *metadata.Image) bool {
+	b := image.Broker(m.options.Node.ID)
 	return b != nil && b.Epoch == m.BrokerEpoch() && !b.Fenced
 }
 
 // Ready waits until the broker is unfenced, and has applied that.
-func (m *Member) Ready(ctx context.Context) error { return m.await(ctx, m.unfenced) }
-
-// await waits until an image is applied with which done reports true.
-func (m *Member) await(ctx context.Context, done func() bool) error {
-	bounded, cancel := either(ctx, m.ctx)
-	defer cancel()
-	if m.applied.await(bounded, done) == nil {
-		return nil
-	}
-	return cmp.Or(ctx.Err(), context.Cause(m.ctx))
-}
+func (m *Member) Ready(ctx context.Context) error { return m.AwaitImage(ctx, m.isUnfencedIn) }
 
 // ReportFailedDir has the controller move leadership away from a directory's replicas.
 func (m *Member) ReportFailedDir(id protocol.UUID) {
@@ -163,6 +153,19 @@ func (m *Member) ReportFailedDir(id protocol.UUID) {
 func (m *Member) Close() error {
 	m.cancel(errClosed)
 	m.workers.Wait()
-	m.link.close()
+	m.uplink.close()
 	return nil
 }
+
+// AwaitImage waits until the broker has applied an image of which done reports true.
+func (m *Member) AwaitImage(ctx context.Context, done func(*metadata.Image) bool) error {
+	bounded, cancel := either(ctx, m.ctx)
+	defer cancel()
+	if m.applied.await(bounded, func() bool { return done(m.Image()) }) == nil {
+		return nil
+	}
+	return cmp.Or(ctx.Err(), context.Cause(m.ctx))
+}
+
+// Recheck has every AwaitImage ask its done again, for one that also looks at something else.
+func (m *Member) Recheck() { m.applied.notify() }

@@ -133,7 +133,7 @@ func TestASilentlyCutControllerIsReplacedAndComesBack(t *testing.T) {
 	cut.cut.Store(false)
 	ctx, cancel = context.WithTimeout(c.ctx, feedTimeout/2)
 	defer cancel()
-	must(t, survivor.member.await(ctx, func() bool { return survivor.member.Image().Broker(cut.id).Active() }))
+	must(t, survivor.member.AwaitImage(ctx, func(*metadata.Image) bool { return survivor.member.Image().Broker(cut.id).Active() }))
 	if !ledWithout(cut.id)(cut.member.Image()) {
 		t.Fatal("the broker was unfenced while it still took itself for a leader")
 	}

@@ -100,5 +100,5 @@ func (c *Controller) registerMetrics() {
 func (m *Member) registerMetrics() {
 	r := m.options.Metrics
 	gauge(r, "klamm_broker_metadata_index", "The last metadata entry that this broker has applied.", func() int { return int(m.Image().Index()) })
-	gauge(r, "klamm_broker_fenced", "1 while this broker is not registered, or is fenced.", func() int { return oneIf(!m.unfenced()) })
+	gauge(r, "klamm_broker_fenced", "1 while this broker is not registered, or is fenced.", func() int { return oneIf(!m.isUnfencedIn(m.Image())) })
 }

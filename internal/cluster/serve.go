@@ -125,11 +125,10 @@ func (c *Controller) inTerm(conn *wire.Conn, f func(context.Context, *term) erro
 }
 
 func (t *term) register(ctx context.Context, r controller.Registration) (registered, error) {
-	var epoch int64
-	if err := submitChecked(ctx, t, func(core *controller.Controller, image *metadata.Image) (decision controller.Decision, err error) {
-		decision, epoch, err = core.Register(image, r, time.Now())
-		return decision, err
-	}); err != nil {
+	epoch, err := submitFor(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, int64, error) {
+		return core.Register(image, r, time.Now())
+	})
+	if err != nil {
 		return registered{}, err
 	}
 	view := t.c.quorum.View()
@@ -174,14 +173,9 @@ func (t *term) feed(ctx context.Context, req feedRequest) (feedReply, error) {
 }
 
 func (t *term) producerIDs(ctx context.Context, broker run) (int64, error) {
-	var first int64
-	if err := submitChecked(ctx, t, func(core *controller.Controller, image *metadata.Image) (decision controller.Decision, err error) {
-		decision, first, err = core.AllocateProducerIDs(image, broker.BrokerID, broker.BrokerEpoch)
-		return decision, err
-	}); err != nil {
-		return 0, err
-	}
-	return first, nil
+	return submitFor(ctx, t, func(core *controller.Controller, image *metadata.Image) (controller.Decision, int64, error) {
+		return core.AllocateProducerIDs(image, broker.BrokerID, broker.BrokerEpoch)
+	})
 }
 
 func (t *term) internalTopic(ctx context.Context, wanted controller.InternalTopic) (nothing, error) {

@@ -57,7 +57,7 @@ func (m *Member) register() error {
 		if err != nil {
 			return fmt.Errorf("cannot register as broker %d: %w", r.Broker.ID, err)
 		}
-		m.link.bind(resp.ClusterID, resp.QuorumID)
+		m.uplink.bind(resp.ClusterID, resp.QuorumID)
 		m.epoch.Store(resp.BrokerEpoch)
 		return m.options.Adopt(resp.ClusterID)
 	}
@@ -68,7 +68,7 @@ func (m *Member) register() error {
 func persist[R, Q any](m *Member, kind exchange, body Q) (resp R, term uint64, err error) {
 	for wait := patience; ; wait = time.Minute {
 		ctx, cancel := context.WithTimeout(m.ctx, wait)
-		resp, term, err = call[R](ctx, m.link, kind, body)
+		resp, term, err = call[R](ctx, m.uplink, kind, body)
 		cancel()
 		if term != 0 && wait != patience {
 			m.options.Logger.Info("reached the active controller")
@@ -110,7 +110,7 @@ func (m *Member) beat() error {
 		if err != nil {
 			return explainDismissal(err)
 		}
-		m.link.learn(resp.Controllers)
+		m.uplink.learn(resp.Controllers)
 		if lastTerm = term; reporting {
 			reportedVersion, reportedTerm = version, term
 		} else if term != reportedTerm {

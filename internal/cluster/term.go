@@ -219,6 +219,18 @@ func submitChecked(ctx context.Context, t *term, decide func(*controller.Control
 	return refusal
 }
 
+// submitFor is submit for a decision whose reply is a result or an error.
+func submitFor[R any](ctx context.Context, t *term, decide func(*controller.Controller, *metadata.Image) (controller.Decision, R, error)) (R, error) {
+	var result, none R
+	if err := submitChecked(ctx, t, func(core *controller.Controller, image *metadata.Image) (decision controller.Decision, err error) {
+		decision, result, err = decide(core, image)
+		return decision, err
+	}); err != nil {
+		return none, err // the decision may still be writing result
+	}
+	return result, nil
+}
+
 // spread waits, for a while, until every broker that is not fenced has applied what is committed now.
 func (t *term) spread(ctx context.Context) {
 	index := t.c.Image().Index()

@@ -181,6 +181,3 @@ func (c *Controller) UnregisterBroker(image *metadata.Image, req *kmsg.Unregiste
 	x.reviewMinimums(x.Topics())
 	return x.decide(), resp
 }
-
-// outcome returns the code and message that a reply carries for err.
-func outcome(err error) (int16, *string) { return protocol.Code(err), protocol.Message(err) }

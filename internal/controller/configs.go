@@ -38,12 +38,9 @@ func (c *Controller) AlterConfigs(image *metadata.Image, req *kmsg.AlterConfigsR
 		}
 		alterations = append(alterations, a)
 	}
-	x := c.begin(image)
-	resp := req.ResponseKind().(*kmsg.AlterConfigsResponse)
-	for i, err := range x.alterAll(alterations) {
-		result := kmsg.AlterConfigsResponseResource{ResourceType: alterations[i].kind, ResourceName: alterations[i].name}
-		result.ErrorCode, result.ErrorMessage = outcome(err)
-		resp.Resources = append(resp.Resources, result)
+	x, resp := c.begin(image), req.ResponseKind().(*kmsg.AlterConfigsResponse)
+	for _, result := range x.alterAll(alterations) {
+		resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource(result))
 	}
 	return x.decideUnless(req.ValidateOnly), resp
 }
@@ -58,39 +55,44 @@ func (c *Controller) IncrementalAlterConfigs(image *metadata.Image, req *kmsg.In
 		}
 		alterations = append(alterations, a)
 	}
-	x := c.begin(image)
-	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
-	for i, err := range x.alterAll(alterations) {
-		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: alterations[i].kind, ResourceName: alterations[i].name}
-		result.ErrorCode, result.ErrorMessage = outcome(err)
-		resp.Resources = append(resp.Resources, result)
-	}
+	x, resp := c.begin(image), req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
+	resp.Resources = x.alterAll(alterations)
 	return x.decideUnless(req.ValidateOnly), resp
 }
 
-// alterAll returns the outcome of each alteration.
-func (x *change) alterAll(alterations []alteration) []error {
+func (x *change) alterAll(alterations []alteration) (results []kmsg.IncrementalAlterConfigsResponseResource) {
 	mentions := map[resource]int{}
 	for _, a := range alterations {
 		mentions[a.resource]++
 	}
-	errs := make([]error, len(alterations))
-	for i, a := range alterations {
-		switch errs[i] = a.check(); {
+	for _, a := range alterations {
+		err := a.check()
+		switch {
 		case mentions[a.resource] > 1:
-			errs[i] = protocol.Errorf(kerr.InvalidRequest, "The request names resource '%s' more than once.", a.name)
-		case errs[i] != nil:
+			err = protocol.Errorf(kerr.InvalidRequest, "The request names resource '%s' more than once.", a.name)
+		case err != nil:
 		case a.kind == kmsg.ConfigResourceTypeTopic:
-			errs[i] = x.alterTopic(a)
+			err = x.alterTopic(a)
 		case a.kind == kmsg.ConfigResourceTypeBroker:
-			errs[i] = x.alterBroker(a)
+			err = x.alterBroker(a)
 		case a.kind == kmsg.ConfigResourceTypeGroupConfig:
-			errs[i] = x.alterGroup(a)
+			err = x.alterGroup(a)
 		default:
-			errs[i] = protocol.Errorf(kerr.InvalidRequest, "Only topics, groups and brokers have settings that can be altered, not resource type %d.", a.kind)
+			err = protocol.Errorf(kerr.InvalidRequest, "Only topics, groups and brokers have settings that can be altered, not resource type %d.", a.kind)
 		}
+		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
+		result.ErrorCode, result.ErrorMessage = outcome(err)
+		results = append(results, result)
 	}
-	return errs
+	return results
+}
+
+// base returns the settings that the operations apply to.
+func (a alteration) base(current map[string]string) map[string]string {
+	if a.replace {
+		return nil
+	}
+	return current
 }
 
 func (a alteration) check() error {
@@ -116,10 +118,10 @@ func (x *change) alterTopic(a alteration) error {
 	}
 	t := x.Topic(a.name)
 	var current map[string]string
-	if t != nil && !a.replace {
+	if t != nil {
 		current = t.Config
 	}
-	values, err := config.AlterTopic(current, a.ops)
+	values, err := config.AlterTopic(a.base(current), a.ops)
 	if err != nil {
 		return err
 	}
@@ -151,6 +153,12 @@ func (x *change) editTopic(t *metadata.Topic, edit func(*metadata.Topic)) {
 	}
 }
 
+// reviewDefaults follows a change of the cluster's settings.
+func (x *change) reviewDefaults() {
+	x.reviewMinimums(x.Topics())
+	x.updateWhere(waiting, nil)
+}
+
 // waiting reports whether a partition waits for something that a new setting may allow.
 func waiting(p *metadata.Partition) bool { return p.Leader == metadata.NoLeader || p.Reassigning() }
 
@@ -158,11 +166,7 @@ func (x *change) alterGroup(a alteration) error {
 	if a.name == "" || len(a.name) > math.MaxInt16 {
 		return protocol.Errorf(kerr.InvalidRequest, "The group's id is empty or too long. Defaults for all groups are broker settings.")
 	}
-	var current map[string]string
-	if !a.replace {
-		current = x.GroupConfig(a.name)
-	}
-	values, err := config.AlterGroup(current, a.ops)
+	values, err := config.AlterGroup(a.base(x.GroupConfig(a.name)), a.ops)
 	if err != nil {
 		return err
 	}
@@ -187,11 +191,7 @@ func (x *change) alterBroker(a alteration) error {
 			return protocol.Errorf(kerr.InvalidRequest, "Broker %d is not registered.", id)
 		}
 	}
-	var current map[string]string
-	if !a.replace {
-		current = x.BrokerConfig(id)
-	}
-	values, err := config.AlterBroker(current, a.ops)
+	values, err := config.AlterBroker(a.base(x.BrokerConfig(id)), a.ops)
 	if err != nil {
 		return err
 	}
@@ -209,8 +209,7 @@ func (x *change) alterBroker(a alteration) error {
 	}
 	x.emit(metadata.Record{Config: &metadata.BrokerConfig{Broker: id, Values: values}})
 	if id == metadata.AllBrokers {
-		x.reviewMinimums(x.Topics())
-		x.updateWhere(waiting, nil)
+		x.reviewDefaults()
 	}
 	return nil
 }

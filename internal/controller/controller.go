@@ -146,3 +146,6 @@ func (c *Controller) newID() protocol.UUID {
 		}
 	}
 }
+
+// outcome returns the code and message that a reply carries for err.
+func outcome(err error) (int16, *string) { return protocol.Code(err), protocol.Message(err) }

@@ -11,8 +11,8 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// MaxLinks is the most links that a cluster may have.
-const MaxLinks = 256
+// maxLinks is the most links that a cluster may have.
+const maxLinks = 256
 
 // LinkChange is one change to a link, or to what it copies. Each may be asked for again after a lost reply. Beside
 // Name and ID, one field is set.
@@ -131,8 +131,8 @@ func (x *change) createLink(req *NewLink) error {
 		return protocol.Errorf(kerr.InvalidRequest, "A link's name may hold only ASCII letters, digits, '.', '_' and '-', and up to %d of them.", maxTopicNameLength)
 	case link.Prefix != "" && CheckTopicName(link.Prefix+"x") != nil:
 		return protocol.Errorf(kerr.InvalidRequest, "No topic's name can begin with the prefix %q.", link.Prefix)
-	case len(x.Links()) >= MaxLinks:
-		return protocol.Errorf(kerr.PolicyViolation, "A cluster may have %d links.", MaxLinks)
+	case len(x.Links()) >= maxLinks:
+		return protocol.Errorf(kerr.PolicyViolation, "A cluster may have %d links.", maxLinks)
 	case x.Role() != metadata.Primary:
 		return errNotPrimary(x.Image)
 	case link.Pair == nil && link.SourceID == x.PublicClusterID() || link.Pair != nil && link.SourceID == x.ClusterID().String():

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -58,8 +57,8 @@ func MirrorConfig(source, own map[string]string) map[string]string {
 	return mergeConfig(source, own, replicaSettings)
 }
 
-// StandbyConfig is MirrorConfig for a standby's topic.
-func StandbyConfig(source, own map[string]string) map[string]string {
+// standbyConfig is MirrorConfig for a standby's topic.
+func standbyConfig(source, own map[string]string) map[string]string {
 	return mergeConfig(source, own, replicaSettings[:2])
 }
 
@@ -229,10 +228,4 @@ func forksOf(t *metadata.Topic, known []metadata.Fork) []metadata.Fork {
 	forks := slices.Repeat([]metadata.Fork{metadata.UnknownFork}, int(t.NumPartitions()))
 	copy(forks, known)
 	return forks
-}
-
-// sameMirror compares two that may be nil.
-func sameMirror(a, b *metadata.Mirror) bool {
-	a, b = cmp.Or(a, &metadata.Mirror{}), cmp.Or(b, &metadata.Mirror{})
-	return a.Link == b.Link && a.SourceID == b.SourceID && slices.Equal(a.Ends, b.Ends)
 }

@@ -78,11 +78,11 @@ func (c *Controller) AlterClientQuotas(image *metadata.Image, req *kmsg.AlterCli
 
 // QuotaOutcome returns the answer to one entry of an AlterClientQuotas request.
 func QuotaOutcome(entry kmsg.AlterClientQuotasRequestEntry, err error) kmsg.AlterClientQuotasResponseEntry {
-	outcome := kmsg.AlterClientQuotasResponseEntry{ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
+	result := kmsg.AlterClientQuotasResponseEntry{ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
 	for _, part := range entry.Entity {
-		outcome.Entity = append(outcome.Entity, kmsg.AlterClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
+		result.Entity = append(result.Entity, kmsg.AlterClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
 	}
-	return outcome
+	return result
 }
 
 // ReadQuotaEntity checks an entity as Kafka's messages have it.

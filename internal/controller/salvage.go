@@ -15,7 +15,7 @@ var keepAll = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1"
 
 // salvagedConfig is nil for no overrides, as it is once it has been stored.
 func salvagedConfig(t *metadata.Topic) map[string]string {
-	if values := StandbyConfig(t.Config, nil); len(values) > 0 {
+	if values := standbyConfig(t.Config, nil); len(values) > 0 {
 		return values
 	}
 	return nil

@@ -1,6 +1,10 @@
 package coordinator
 
-import "time"
+import (
+	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
+)
 
 // dispatch sends a machine's request once the records that led to it are committed, and gives the machine the
 // outcome. The caller holds mu.
@@ -14,7 +18,7 @@ func (s *shard[M]) dispatch(request any) {
 			if until.err == nil {
 				break
 			}
-			if !s.pause(retryPause) {
+			if !flow.Pause(s.ctx, retryPause) {
 				return
 			}
 			s.run(func(M, *Step) { until = s.barrier() })
@@ -27,13 +31,3 @@ func (s *shard[M]) dispatch(request any) {
 
 // retryPause is the time between two waits for a partition that cannot commit.
 const retryPause = 50 * time.Millisecond
-
-// pause reports whether the shard is still in service afterwards.
-func (s *shard[M]) pause(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-s.retired:
-		return false
-	}
-}

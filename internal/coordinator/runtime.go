@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -14,7 +15,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/commitlog"
-	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // Partition is a replicated partition that this broker leads.
@@ -57,16 +58,9 @@ type Runtime[M Machine] struct {
 	closed bool
 }
 
-// loadPatience is how long a request waits for a partition to load. Most loads take less, and a client that
-// is told to come back sleeps longer than they take.
-const loadPatience = 500 * time.Millisecond
-
 // New returns a runtime that leads nothing yet.
 func New[M Machine](options Options[M]) *Runtime[M] {
-	if options.Logger == nil {
-		options.Logger = slog.New(slog.DiscardHandler)
-	}
-	options.Logger = options.Logger.With("coordinator", options.Name)
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler)).With("coordinator", options.Name)
 	r := &Runtime[M]{options: options, shards: map[int32]*shard[M]{}}
 	r.metrics = newMetrics(options.Metrics, options.Name, func() int { return len(r.Indexes()) })
 	return r
@@ -122,7 +116,7 @@ func (r *Runtime[M]) reload(old *shard[M], cause error) {
 	repeats := min(next.failures.Load()-1, 6)
 	pause := 20*time.Millisecond<<repeats + old.loadTime*time.Duration(repeats)
 	r.spawn(func() {
-		if next.pause(pause) {
+		if flow.Pause(next.ctx, pause) {
 			next.load()
 		}
 	})
@@ -194,108 +188,6 @@ func (r *Runtime[M]) Post(event func(M, *Step)) {
 			}
 		}
 	})
-}
-
-// Call runs an event on a partition's machine, and returns its answer once all that the answer may depend on
-// is committed. The error is one that a coordinator's clients know, or that of ctx. After an error the event
-// may or may not have taken effect.
-func Call[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, event func(M, *Step) T) (T, error) {
-	return Await(ctx, r, index, func(machine M, step *Step, reply Reply[T]) {
-		reply.Send(step, event(machine, step))
-	})
-}
-
-// Await is Call for an event that may be answered during a later one, as JoinGroup is. The event itself runs
-// before Await returns, or never.
-func Await[M Machine, T any](ctx context.Context, r *Runtime[M], index int32, event func(M, *Step, Reply[T])) (T, error) {
-	var none T
-	s, err := r.loadedShard(ctx, index)
-	if err != nil {
-		return none, err
-	}
-	type held struct {
-		answer T
-		until  *write
-	}
-	answered := make(chan held, 1)
-	s.run(func(machine M, step *Step) {
-		event(machine, step, func(answer T) { answered <- held{answer, s.barrier()} })
-	})
-	h, err := receive(ctx, answered, s.retired)
-	if err == nil {
-		err = s.awaitCommit(ctx, h.until)
-	}
-	if err != nil {
-		return none, err
-	}
-	return h.answer, nil
-}
-
-func (s *shard[M]) awaitCommit(ctx context.Context, w *write) error {
-	if _, err := receive(ctx, w.done, s.retired); err != nil {
-		return err
-	}
-	return clientError(w.err)
-}
-
-// receive waits for a value, and prefers one that is there to the shard's end.
-func receive[T any](ctx context.Context, values <-chan T, retired <-chan struct{}) (value T, err error) {
-	defer protocol.BeginWait(ctx).End()
-	select {
-	case value = <-values:
-		return value, nil
-	case <-ctx.Done():
-		return value, ctx.Err()
-	case <-retired:
-	}
-	select {
-	case value = <-values:
-		return value, nil
-	default:
-		return value, kerr.NotCoordinator
-	}
-}
-
-func (r *Runtime[M]) loadedShard(ctx context.Context, index int32) (*shard[M], error) {
-	var patience <-chan time.Time
-	for {
-		r.mu.RLock()
-		s := r.shards[index]
-		r.mu.RUnlock()
-		if s == nil {
-			return nil, kerr.NotCoordinator
-		}
-		if isClosed(s.loaded) {
-			return s, nil
-		}
-		if patience == nil {
-			patience = time.After(loadPatience)
-			defer protocol.BeginWait(ctx).End()
-		}
-		select {
-		case <-s.loaded:
-		case <-s.retired:
-		case <-patience:
-			if s.failures.Load() > 0 {
-				return nil, kerr.CoordinatorNotAvailable
-			}
-			return nil, kerr.CoordinatorLoadInProgress
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// clientError turns a partition's error into one on which a client looks for its coordinator and tries again.
-func clientError(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, kerr.NotLeaderForPartition), errors.Is(err, kerr.KafkaStorageError):
-		return kerr.NotCoordinator
-	default:
-		return kerr.CoordinatorNotAvailable
-	}
 }
 
 func isClosed(signal <-chan struct{}) bool {

@@ -214,3 +214,10 @@ func (c *consumer) dissolve(s *step) {
 		s.Write(coordinator.Record{Key: groupRecordKey(kind, c.groupID)})
 	}
 }
+
+func (c *consumer) findInstance(instanceID *string) *consumerMember {
+	if instanceID == nil {
+		return nil
+	}
+	return c.byInstance[*instanceID]
+}

@@ -58,8 +58,8 @@ func (m *Machine) CommittedAt(groupID string, partition protocol.TopicPartition)
 	return 0
 }
 
-// Rewind moves every offset that lies past the end of its partition back to that end. end returns NoOffset where it
-// knows none.
+// Rewind moves every offset that lies past the end of its partition back to that end. end returns a negative offset
+// where it knows none.
 func (m *Machine) Rewind(s *step, end func(protocol.TopicPartition) Offset) {
 	for _, g := range m.sortedGroups() {
 		for _, topic := range sortedKeys(g.offsets) {

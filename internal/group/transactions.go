@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -87,9 +86,7 @@ func (g *group) deletePendingIf(s *step, isDoomed func(topic string, o storedOff
 			doomed = append(doomed, partition)
 		}
 	}
-	slices.SortFunc(doomed, func(a, b protocol.TopicPartition) int {
-		return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
+	slices.SortFunc(doomed, protocol.TopicPartition.Compare)
 	for _, partition := range doomed {
 		s.Write(offsetTombstone(g.id, partition))
 		s.Cut()

@@ -344,29 +344,6 @@ func TestRecordsThatWereDeletedJustBeforeASwitchoverStayDeleted(t *testing.T) {
 	}
 }
 
-func TestAForcedPromotionSaysWhereTheCopyOfABusySourceEnded(t *testing.T) {
-	a, b := linked(t, 1)
-	a.create("t", 4)
-	load := rig.StartLoad(t, a.Addresses(), "t", 4)
-	b.awaitStatus("Topic:t")
-	b.awaitStatus("State:running")
-	load.AwaitProgress()
-	b.Disk(1).SetFault(func(op vfs.Op, _ string) error {
-		if op == vfs.OpSync {
-			time.Sleep(20 * time.Millisecond) // so the controller takes long enough for more to be copied
-		}
-		return nil
-	})
-	for _, reported := range b.Link(forced(admin.LinkPromote)).Ends {
-		end, stored := b.Conn(1).Write("t", reported.Partition, "here"), b.Image().Topic("t").Mirror.Ends[reported.Partition]
-		if reported.End != end || stored.Offset != end {
-			t.Errorf("the copy ended at %d; reported are %+v, and stored %+v", end, reported, stored)
-		}
-	}
-	b.Disk(1).SetFault(func(vfs.Op, string) error { return nil })
-	load.Verify()
-}
-
 func TestAStandbyRepairsItsOwnDamage(t *testing.T) {
 	a, b := paired(t, 2, "log.scrub.interval.ms=50")
 	a.create("t", 1)

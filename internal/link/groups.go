@@ -82,8 +82,8 @@ func (r *run) copyGroups(ctx context.Context) (active []string, err error) {
 	ends := r.standingsOf(ctx, image, r.mirrors(image))
 	byGroup := map[string][]offsetCopy{}
 	for _, o := range offsets {
-		t := twins[o.Topic]
-		if t == nil || t.Partition(o.Partition) == nil {
+		t, hasTwin := twins[o.Topic]
+		if !hasTwin || t.Partition(o.Partition) == nil {
 			continue
 		}
 		if copied, ok := copyOf(o, t, ends); ok {
@@ -99,35 +99,40 @@ func (r *run) copyGroups(ctx context.Context) (active []string, err error) {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(byGroup)), func(id string) bool { return !isActive[id] }), nil
 }
 
-// twinsOf returns, by its name at the source, the topic here that holds the same records at the same offsets: the
-// link's mirror of it, or the one that it is itself a mirror of.
-func twinsOf(image *metadata.Image, link *metadata.Link, described *sourceTopics) map[string]*metadata.Topic {
-	twins := map[string]*metadata.Topic{}
+// twin is the topic here that holds the same records at the same offsets as one of the source: the link's mirror of
+// it, or the original that it is itself a mirror of.
+type twin struct {
+	*metadata.Topic
+	isOriginal bool
+}
+
+// twinsOf returns them by their names at the source.
+func twinsOf(image *metadata.Image, link *metadata.Link, described *sourceTopics) map[string]twin {
+	twins := map[string]twin{}
 	for name, listed := range described.topics {
 		if t := image.Topic(link.Prefix + name); t != nil && t.Mirror != nil && t.Mirror.Link == link.Name && t.Mirror.SourceID == listed.TopicID {
-			twins[name] = t
+			twins[name] = twin{Topic: t}
 		} else if origin := described.originOf(listed); origin.Cluster == image.PublicClusterID() && image.TopicByID(origin.Topic) != nil {
-			twins[name] = image.TopicByID(origin.Topic)
+			twins[name] = twin{Topic: image.TopicByID(origin.Topic), isOriginal: true}
 		}
 	}
 	return twins
 }
 
 // copyOf holds an offset to what has been copied. It reports false where that is not known.
-func copyOf(o sourceOffset, t *metadata.Topic, ends standings) (offsetCopy, bool) {
+func copyOf(o sourceOffset, t twin, ends standings) (offsetCopy, bool) {
 	copied := offsetCopy{
 		ID: protocol.PartitionID{TopicID: t.ID, Partition: o.Partition}, Offset: o.Offset.Offset, LeaderEpoch: o.LeaderEpoch, Metadata: o.Metadata, CommitMs: o.commitMs,
 	}
 	end := metadata.Fork{Offset: o.Offset.Offset}
 	switch s, isKnown := ends[copied.ID]; {
+	case t.isOriginal:
 	case t.Mirror.IsFollowing() && isKnown:
 		end = s.Committed
-	case t.Mirror.IsFollowing():
-		return copied, false
-	case t.Mirror != nil && t.Mirror.SourceName == o.Topic && int(o.Partition) < len(t.Mirror.Ends):
+	case int(o.Partition) < len(t.Mirror.Ends):
 		// A group may move after the topic has. Once it has committed here, the source has nothing more to say.
 		end, copied.CommitMs = t.Mirror.Ends[o.Partition], -1
-	case t.Mirror != nil && t.Mirror.SourceName == o.Topic:
+	default:
 		return copied, false
 	}
 	if end.Offset < o.Offset.Offset {

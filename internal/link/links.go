@@ -108,7 +108,9 @@ func (l *Links) Start(member *cluster.Member) {
 func (l *Links) Close() {
 	l.cancel()
 	l.running.Wait()
-	l.supervise(metadata.Empty())
+	for _, r := range l.allRuns() {
+		r.stop()
+	}
 	l.brokers.close()
 }
 

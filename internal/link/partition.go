@@ -10,25 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/fetcher"
 	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/isr"
 	"github.com/klamm-io/klamm/internal/replica"
 )
-
-// halt is why a copy cannot go on without giving something up. It is stored nowhere: the copy keeps asking, and the
-// source's answer shows it again to any later leader.
-type halt struct {
-	reason string
-	// goOn gives that up, if it concerns this partition alone.
-	goOn func() error
-	// isReplaced says that the source has another topic of the name.
-	isReplaced bool
-}
-
-func (h *halt) Error() string { return h.reason }
 
 var (
 	errPaused    = errors.New("the link is paused")
@@ -91,16 +77,6 @@ func (p *partitionCopy) setTrouble(err error) {
 	}
 	p.heardAt = p.lastHeard()
 	p.trouble = err
-}
-
-// lastHeard returns when the source last said all that there is to say of the partition.
-func (p *partitionCopy) lastHeard() time.Time {
-	if p.trouble == nil && p.loop != nil {
-		if heard := time.UnixMilli(p.loop.heardMs.Load()); heard.After(p.heardAt) {
-			return heard
-		}
-	}
-	return p.heardAt
 }
 
 // Position implements fetcher.Sink.
@@ -169,63 +145,6 @@ func (p *partitionCopy) store(end int64, batches []byte) error {
 	return err
 }
 
-// checkTombstones warns when batches come cleaned after the copy was out of touch, or behind, for as long as a tombstone
-// lasts. A primary keeps them for its standby.
-func (p *partitionCopy) checkTombstones(end int64, batches []byte) {
-	policy, log := p.partition.Policy(), p.partition.Log()
-	if !policy.Compacts || log.StartOffset() == end || p.warning != "" || p.copier.started.Pair != nil {
-		return
-	}
-	since := p.lastHeard()
-	if isBehind := !p.nextAt.IsZero(); isBehind && p.wholeAt.Before(since) {
-		since = p.wholeAt
-	}
-	if since.IsZero() { // what came after the newest record may have been written at once
-		newest, _, _ := log.MaxTimestamp(end)
-		since = time.UnixMilli(newest.Timestamp)
-	}
-	if time.Since(since) <= policy.Compaction.DeleteRetention {
-		return
-	}
-	for b, rest, err := batch.Next(batches); err == nil; b, rest, err = batch.Next(rest) {
-		if b.BaseOffset() > end || b.Count() <= b.LastOffsetDelta() {
-			p.warning = "the link was down or behind for longer than delete.retention.ms, and may have missed tombstones, so deleted keys may live on here. " +
-				"Delete this topic to have it copied afresh"
-			p.copier.Logger.Warn("a mirror may have missed tombstones", "link", p.copier.started.Name, "partition", p.partition.Name().String())
-			return
-		}
-		end = b.LastOffset() + 1
-	}
-}
-
-func (p *partitionCopy) diverged(end int64, shared isr.EpochEnd) error {
-	return &halt{
-		reason: fmt.Sprintf("the source has lost the records that this copy holds from offset %d to %d. Resume with --accept-loss to drop them here too",
-			isr.TruncationPoint(p.partition.Log(), shared), end),
-		goOn: func() error { return p.partition.TruncateCopy(end, shared) },
-	}
-}
-
-// observe takes in the source's high watermark.
-func (p *partitionCopy) observe(sourceEnd int64) {
-	now, end := time.Now(), p.partition.Log().EndOffset()
-	switch {
-	case end >= sourceEnd:
-		p.wholeAt, p.nextAt = now, time.Time{}
-	case p.nextAt.IsZero():
-		if heard := p.lastHeard(); heard.After(p.wholeAt) {
-			p.wholeAt = heard
-		}
-		p.nextAt, p.nextEnd = now, sourceEnd
-	case end >= p.nextEnd:
-		p.wholeAt, p.nextAt, p.nextEnd = p.nextAt, now, sourceEnd
-	}
-	p.sourceEnd = sourceEnd
-	if end >= sourceEnd || !p.copier.link().Paused {
-		p.heardAt = now
-	}
-}
-
 func (p *partitionCopy) followStart() {
 	p.mu.Lock()
 	start := p.sourceStart
@@ -233,97 +152,4 @@ func (p *partitionCopy) followStart() {
 	if err := p.partition.FollowStart(start); err != nil {
 		p.copier.Logger.Debug("cannot follow the source's start offset", "partition", p.partition.Name().String(), "error", err)
 	}
-}
-
-func (p *partitionCopy) needsBounds(isPaused bool) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return isPaused || p.outside != nil
-}
-
-// takeBounds explains an OFFSET_OUT_OF_RANGE, if there was one.
-func (p *partitionCopy) takeBounds(source bounds) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if source.err != nil {
-		p.copier.isLost.Store(true)
-		return
-	}
-	p.observe(source.end)
-	at := p.outside
-	if p.outside = nil; at == nil {
-		return
-	}
-	restart := func() error { return p.partition.RestartCopy(at.Offset, source.start) }
-	switch isNew := at.LastEpoch < 0 && p.partition.Log().StartOffset() == at.Offset; {
-	case at.Offset >= source.start && at.Offset <= source.end:
-		p.copier.lose() // it was a deposed leader that did not know the copy's last epoch
-	case isNew, at.Offset < source.start && p.copier.started.Pair != nil:
-		// Nobody reads a standby, and it would have deleted the missed records too.
-		p.sourceStart = source.start
-		p.setTrouble(errors.Join(restart(), errNotStarted))
-		p.loop.refetch(p)
-	case at.Offset < source.start:
-		p.setTrouble(&halt{goOn: restart, reason: fmt.Sprintf(
-			"the source has deleted offsets %d to %d before they were copied. Resume with --accept-loss to drop this copy's records and go on from there",
-			at.Offset, source.start)})
-	default:
-		p.setTrouble(p.diverged(at.Offset, isr.EpochEnd{Epoch: at.LastEpoch, EndOffset: source.end}))
-	}
-}
-
-// refetch ends a partition's back-off. The loop may be nil.
-func (l *loop) refetch(p *partitionCopy) {
-	if l != nil {
-		l.Add(p.original.PartitionID, p)
-	}
-}
-
-// halted returns why the copy waits for an operator, or nil.
-func (p *partitionCopy) halted() *halt {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	h, _ := errors.AsType[*halt](p.trouble)
-	return h
-}
-
-// acceptLoss has a halted copy go on.
-func (p *partitionCopy) acceptLoss(h *halt) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := h.goOn(); err != nil {
-		return err
-	}
-	p.copier.Logger.Warn("a mirror goes on after a loss", "link", p.copier.started.Name, "partition", p.partition.Name().String())
-	p.trouble, p.sourceStart = errNotStarted, 0
-	return nil
-}
-
-// silenceLimit is how long a loop may go without a reply before its partitions count as out of touch.
-const silenceLimit = 4 * fetchWait
-
-func (p *partitionCopy) status(now time.Time) admin.MirrorPartition {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	end := p.partition.Log().HighWatermark()
-	s := admin.MirrorPartition{Partition: p.original.Partition, EndOffset: end, SourceEndOffset: p.sourceEnd, Warning: p.warning}
-	whole := p.wholeAt
-	if heard := p.lastHeard(); p.nextAt.IsZero() && heard.After(whole) {
-		whole = heard
-	}
-	if s.LagRecords = max(0, p.sourceEnd-end); !p.nextAt.IsZero() || now.Sub(whole) > silenceLimit {
-		s.LagSeconds = now.Sub(whole).Round(time.Millisecond).Seconds()
-	}
-	trouble := p.trouble
-	if _, isHalt := errors.AsType[*halt](trouble); isHalt {
-		s.Halted = trouble.Error()
-		return s
-	}
-	if p.loop != nil && p.loop.failure.Load() != nil {
-		trouble = *p.loop.failure.Load()
-	}
-	if trouble != nil && !p.copier.link().Paused {
-		s.Problem = trouble.Error()
-	}
-	return s
 }

@@ -153,37 +153,3 @@ func (r *run) drain(ctx context.Context, command admin.LinkCommand) (mirrors []*
 	}
 	return mirrors, active, err
 }
-
-// sourceBounds returns the bounds of each mirrored partition's original.
-func (r *run) sourceBounds(ctx context.Context, mirrors []*metadata.Topic) (map[protocol.PartitionID]bounds, locator, error) {
-	locate, err := r.locator(ctx, mirrors)
-	if err != nil {
-		return nil, nil, err
-	}
-	var originals []original
-	var ids []protocol.PartitionID
-	for _, t := range mirrors {
-		for index := range t.NumPartitions() {
-			originals, ids = append(originals, originalOf(r.started, t, index)), append(ids, protocol.PartitionID{TopicID: t.ID, Partition: index})
-		}
-	}
-	found, all := r.source.boundsOf(ctx, locate, originals), map[protocol.PartitionID]bounds{}
-	for i, id := range ids {
-		all[id] = found[originals[i]]
-	}
-	return all, locate, nil
-}
-
-func (r *run) sourceEnds(ctx context.Context, mirrors []*metadata.Topic) (map[protocol.PartitionID]int64, error) {
-	all, _, err := r.sourceBounds(ctx, mirrors)
-	ends := map[protocol.PartitionID]int64{}
-	for _, t := range mirrors {
-		for index := range t.NumPartitions() {
-			id := protocol.PartitionID{TopicID: t.ID, Partition: index}
-			if ends[id] = all[id].end; err == nil && all[id].err != nil {
-				err = fmt.Errorf("%s-%d: %w", t.Name, index, all[id].err)
-			}
-		}
-	}
-	return ends, err
-}

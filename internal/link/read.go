@@ -3,8 +3,11 @@ package link
 import (
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/commitlog"
+	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -48,4 +51,22 @@ func (w worker) read(req readRequest) (read admin.LogRead, err error) {
 
 func (l *Links) readLog(ctx context.Context, id protocol.PartitionID, offset int64) (admin.LogRead, error) {
 	return readTask.askLeader(ctx, l, id, readRequest{id, offset})
+}
+
+func (r *run) useSalvage(ctx context.Context, command admin.LinkCommand) (report admin.LinkReport, err error) {
+	image := r.image()
+	t := image.Topic(command.Topic)
+	if t == nil || t.Salvage == nil {
+		var names []string
+		for _, t := range controller.SalvageTopics(image) {
+			names = append(names, t.Name)
+		}
+		return report, protocol.Errorf(kerr.UnknownTopicOrPartition, "%v", admin.NotFound("salvage topic", command.Topic, names))
+	}
+	if command.Verb == admin.LinkDeleteSalvage {
+		_, err = r.change(ctx, controller.LinkChange{Drop: []protocol.UUID{t.ID}})
+		return noted("Deleted %s.", t.Name), err
+	}
+	read, err := r.readLog(ctx, protocol.PartitionID{TopicID: t.ID, Partition: command.Partition}, command.Offset)
+	return admin.LinkReport{Read: &read}, err
 }

@@ -185,19 +185,3 @@ func (r *run) mirrors(image *metadata.Image) []*metadata.Topic {
 		return link == nil || link.ID != r.started.ID
 	})
 }
-
-// locator finds the leaders of these mirrors' originals.
-func (r *run) locator(ctx context.Context, mirrors []*metadata.Topic) (locator, error) {
-	if r.started.Pair != nil {
-		return r.locateAtPrimary, nil
-	}
-	names := []string{}
-	for _, t := range mirrors {
-		names = append(names, t.Mirror.SourceName)
-	}
-	described, err := r.source.describe(ctx, r.started.SourceID, names)
-	if err != nil {
-		return nil, err
-	}
-	return described.locate, nil
-}

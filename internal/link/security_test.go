@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -112,8 +113,8 @@ func TestATopicLinkLogsInAndOnRequestCopiesACLsAndQuotas(t *testing.T) {
 	}
 	must(b.command("admin", command))(t)
 	b.awaitValues("a.t", "v")
-	if status := must(b.command("admin", verb(admin.LinkStatus)))(t); strings.Contains(fmt.Sprint(status), "-secret") || b.Image().NumACLs() != 0 || b.Image().Topic("a.hidden") != nil {
-		t.Errorf("the status is %+v, with %d ACLs", status, b.Image().NumACLs())
+	if status := must(b.command("admin", verb(admin.LinkStatus)))(t); strings.Contains(fmt.Sprint(status), "-secret") || numACLs(b.Image()) != 0 || b.Image().Topic("a.hidden") != nil {
+		t.Errorf("the status is %+v, with %d ACLs", status, numACLs(b.Image()))
 	}
 
 	expect := func(acls int, annRate float64) {
@@ -122,8 +123,8 @@ func TestATopicLinkLogsInAndOnRequestCopiesACLsAndQuotas(t *testing.T) {
 			return b.Image().Quota(metadata.QuotaEntity{User: metadata.QuotaName{IsSet: true, Name: user}})["producer_byte_rate"]
 		}
 		rig.Eventually(t, func() error {
-			if b.Image().NumACLs() != acls || rateOf("ann") != annRate || rateOf("bo") != 5 {
-				return fmt.Errorf("there are %d ACLs, and the rates %v and %v", b.Image().NumACLs(), rateOf("ann"), rateOf("bo"))
+			if numACLs(b.Image()) != acls || rateOf("ann") != annRate || rateOf("bo") != 5 {
+				return fmt.Errorf("there are %d ACLs, and the rates %v and %v", numACLs(b.Image()), rateOf("ann"), rateOf("bo"))
 			}
 			return nil
 		})
@@ -167,3 +168,5 @@ func TestAStandbyLogsInAndItsUsersKeepTheirRights(t *testing.T) {
 		rig.ExpectCode(t, rig.Ask[*kmsg.CreateTopicsResponse](conn, rig.Topic{Name: "by-" + user}.CreateRequest()).Topics[0].ErrorCode, want)
 	}
 }
+
+func numACLs(image *metadata.Image) int { return len(slices.Collect(image.ACLs())) }

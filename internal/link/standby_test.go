@@ -56,11 +56,11 @@ func TestAStandbyHidesBehindItsPrimaryAndHasAllThatItHas(t *testing.T) {
 	awaitSame(a, protocol.OffsetsTopic, b, protocol.OffsetsTopic)
 	own, other := b.Image(), a.Image()
 	if own.Topic("t").ID != other.Topic("t").ID || own.Topic("t").Config["retention.ms"] != "123456" || own.PublicClusterID() != other.PublicClusterID() ||
-		!own.User("u").Exists() || own.NumACLs() != 1 || own.ClusterConfig()["log.retention.ms"] != "999999" {
+		!own.User("u").Exists() || numACLs(own) != 1 || own.ClusterConfig()["log.retention.ms"] != "999999" {
 		t.Errorf("the standby has %+v and %+v", own.Topic("t"), own.Shared())
 	}
 	must(viaStandby.DeleteACLs(ctx, acl))(t)
-	if b.awaitCopied(); b.Image().NumACLs() != 0 {
+	if b.awaitCopied(); numACLs(b.Image()) != 0 {
 		t.Error("a deleted ACL stays")
 	}
 

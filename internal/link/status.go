@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/controller"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
@@ -151,55 +150,22 @@ func (l *Links) describeSalvage(ctx context.Context, image *metadata.Image) (all
 	return all
 }
 
-// checkNoneHalted returns why one of the topics has halted, if any has.
-func (r *run) checkNoneHalted(ctx context.Context, topics []*metadata.Topic) error {
-	image, isAsked := r.image(), map[string]bool{}
-	for _, t := range topics {
-		isAsked[t.Name] = true
-	}
-	for _, m := range r.describe(ctx, image, r.linkIn(image)).Mirrors {
-		for _, p := range m.Partitions {
-			if p.Halted != "" && isAsked[m.Topic] {
-				return fmt.Errorf("%s-%d has halted: %s", m.Topic, p.Partition, p.Halted)
-			}
+func (l *Links) status(ctx context.Context, name string) (report admin.LinkReport, err error) {
+	image := l.image()
+	links := image.Links()
+	if name != "" {
+		if links = []*metadata.Link{image.Link(name)}; links[0] == nil {
+			return report, errNoLink(image, name)
 		}
 	}
-	return nil
-}
-
-// collector shows, for each link, the partitions that this broker leads.
-type collector struct{ *Links }
-
-var (
-	linkLabel      = []string{"link"}
-	lagRecordsDesc = prometheus.NewDesc("klamm_link_lag_records", "Records that the mirrors led here are behind their sources.", linkLabel, nil)
-	lagSecondsDesc = prometheus.NewDesc("klamm_link_lag_seconds", "The longest time since a mirror led here had all that its source had.", linkLabel, nil)
-	haltedDesc     = prometheus.NewDesc("klamm_link_halted_partitions", "Mirrored partitions led here that wait for an operator.", linkLabel, nil)
-	bytesDesc      = prometheus.NewDesc("klamm_link_bytes_total", "Bytes fetched from a link's source, as they were on the wire.", linkLabel, nil)
-)
-
-// Describe implements prometheus.Collector.
-func (c collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lagRecordsDesc, lagSecondsDesc, haltedDesc, bytesDesc} {
-		descs <- desc
-	}
-}
-
-// Collect implements prometheus.Collector.
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	now := time.Now()
-	for name, r := range c.allRuns() {
-		var lag admin.LinkLag
-		var halted float64
-		for _, p := range r.copier.all() {
-			s := p.status(now)
-			if lag.Add(s.LinkLag); s.Halted != "" {
-				halted++
+	report.Links = make([]admin.Link, len(links))
+	flow.InParallel(parallelism, links, func(i int, link *metadata.Link) {
+		report.Links[i] = l.describe(ctx, image, link)
+		for j := range report.Links[i].Mirrors {
+			if name == "" {
+				report.Links[i].Mirrors[j].Partitions = nil
 			}
 		}
-		metrics <- prometheus.MustNewConstMetric(lagRecordsDesc, prometheus.GaugeValue, float64(lag.LagRecords), name)
-		metrics <- prometheus.MustNewConstMetric(lagSecondsDesc, prometheus.GaugeValue, lag.LagSeconds, name)
-		metrics <- prometheus.MustNewConstMetric(haltedDesc, prometheus.GaugeValue, halted, name)
-		metrics <- prometheus.MustNewConstMetric(bytesDesc, prometheus.CounterValue, float64(r.copier.meter.totalBytes.Load()), name)
-	}
+	})
+	return report, nil
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/rig"
 )
@@ -87,43 +86,6 @@ func TestAMirrorHasItsSourcesBytesSettingsAndPartitions(t *testing.T) {
 			t.Errorf("verified %+v", v)
 		}
 	}
-}
-
-// Scenarios 1 and 11.
-func TestPromotionWaitsForAQuietSourceAndThenTakesWrites(t *testing.T) {
-	a, b := linked(t, 1)
-	a.create("t", 1)
-	a.create("open", 1)
-	load := rig.StartLoad(t, a.Addresses(), "t", 1)
-	load.AwaitProgress()
-	b.refuses(verb(admin.LinkPromote), "t-0: it is still written to at the source")
-	load.Verify()
-
-	inside := a.client(kgo.TransactionalID("tx"))
-	must(0, inside.BeginTransaction())(t)
-	send(t, inside, "open", "never committed")
-	b.refuses(verb(admin.LinkPromote), "has a transaction open")
-	b.refuses(verb(admin.LinkDelete), "is still a mirror")
-
-	command := verb(admin.LinkPromote)
-	command.Topics = new("t")
-	end := b.Link(command).Ends[0].End
-	awaitSame(a, "t", b, "t")
-	// A new cluster's first producer would have the id of the source's first, if each counted from zero.
-	record := &kgo.Record{Topic: "t", Value: []byte("here")}
-	if err := b.client().ProduceSync(rig.Context(t), record).FirstErr(); err != nil || record.Offset != end {
-		t.Fatalf("stored at %d, want %d: %v", record.Offset, end, err)
-	}
-	a.write("t", "too late")
-
-	if report := b.Link(forced(admin.LinkDelete)); len(report.Torn) != 1 {
-		t.Errorf("the open transactions are %q", report.Torn)
-	}
-	if got := rig.ReadCommitted(t, b.Addresses(), "open", 1)[0]; len(got) != 0 {
-		t.Errorf("read %q", got)
-	}
-	read(t, b.client(kgo.ConsumeTopics("t"), kgo.ConsumeResetOffset(kgo.NewOffset().At(end))), "here")
-	b.refuses(verb(admin.LinkStatus), `link "l" does not exist`)
 }
 
 // Scenario 2.
@@ -241,95 +203,6 @@ func TestAMirrorHaltsAndKeepsItsCopyUntilTheLossIsAccepted(t *testing.T) {
 	}
 }
 
-// Scenarios 4 and 5.
-func TestGroupsResumeAtTheirOwnOffsets(t *testing.T) {
-	a, b := linked(t, 1)
-	a.create("t", 1)
-	a.write("t", "0", "1", "2", "3")
-	for group, offset := range map[string]int64{"zero": 0, "behind": 1, "ahead": 99, "busy": 1} {
-		a.commit(group, "t", offset)
-	}
-	b.awaitOffset("zero", "t", 0)
-	b.awaitOffset("behind", "t", 1)
-	b.awaitOffset("ahead", "t", 4)
-	b.awaitOffset("busy", "t", 1)
-	busy := b.client(kgo.ConsumerGroup("busy"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
-	read(t, busy, "1")
-
-	cut(a, b)
-	b.awaitStatus("State:failing")
-	a.write("t", "4")
-	a.commit("busy", "t", 4)
-	a.commit("behind", "t", 0)
-	b.Heal()
-	b.awaitOffset("behind", "t", 0)
-	b.awaitOffset("ahead", "t", 5)
-	b.awaitOffset("busy", "t", 1)
-	b.awaitStatus("State:running")
-
-	// A group that moves after its topic still resumes at its record, and then the source has no more say.
-	b.Link(verb(admin.LinkPromote))
-	a.commit("zero", "t", 3)
-	b.awaitOffset("zero", "t", 3)
-	b.commit("zero", "t", 4)
-	a.commit("zero", "t", 2)
-	a.commit("behind", "t", 2)
-	b.awaitOffset("behind", "t", 2)
-	b.awaitOffset("zero", "t", 4)
-}
-
-// Scenario 7, and a group that moves between two sites that are both written to.
-func TestActiveActiveNeitherLoopsNorLosesAGroupsPlace(t *testing.T) {
-	t.Parallel()
-	a, b, c := newSite(t, 0, 1), newSite(t, 0, 1), newSite(t, 0, 1)
-	link := func(to, from *site, name, prefix string) {
-		command := creating(from)
-		command.Name, command.Prefix = name, prefix
-		to.Link(command)
-	}
-	a.create("orders", 1)
-	b.create("orders", 1)
-	link(b, a, "l", "A.")
-	link(a, b, "l", "B.")
-	a.awaitValues("B.orders") // else a second-hand copy could come first, and the site have both
-	link(c, b, "l", "b-")
-	link(b, c, "odd", "from_c_")
-	link(a, c, "odd", "")
-	a.refuses(admin.LinkCommand{Verb: admin.LinkCreate, Name: "self", Source: new(a.Address(1)), Prefix: "again."}, "this very cluster")
-	a.write("orders", "a0", "a1", "a2")
-	b.write("orders", "b0", "b1")
-	c.awaitValues("b-A.orders", "a0", "a1", "a2")
-	a.awaitValues("B.orders", "b0", "b1")
-
-	a.commit("g", "orders", 2)
-	a.commit("g", "B.orders", 1)
-	b.awaitOffset("g", "A.orders", 2)
-	b.awaitOffset("g", "orders", 1)
-	b.commit("g", "A.orders", 3)
-	b.commit("g", "orders", 0)
-	a.awaitOffset("g", "orders", 3)
-	a.awaitOffset("g", "B.orders", 0)
-
-	// One more topic goes all the way round, and by then any echo has had its chance.
-	c.create("last", 1)
-	c.write("last", "c0")
-	a.awaitValues("last", "c0")
-	b.awaitValues("from_c_last", "c0")
-	b.awaitOffset("g", "A.orders", 3)
-	a.awaitOffset("g", "orders", 3)
-	for s, want := range map[*site]int{a: 3, b: 3, c: 3} {
-		var names []string
-		for topic := range s.Image().Topics() {
-			if !strings.HasPrefix(topic.Name, "__") && topic.Name != "B.from_c_last" && topic.Name != "A.last" {
-				names = append(names, topic.Name)
-			}
-		}
-		if len(names) != want {
-			t.Errorf("a site has the topics %q", names)
-		}
-	}
-}
-
 // Scenario 10.
 func TestLogsEndIdenticalThroughKillsCutsAndMoves(t *testing.T) {
 	a, b := linked(t, 3)
@@ -370,38 +243,6 @@ func TestLogsEndIdenticalThroughKillsCutsAndMoves(t *testing.T) {
 	}
 	load.Verify()
 	awaitSame(a, "t", b, "t")
-}
-
-// Scenario 12.
-func TestAConsumerMovesFromHighLeaderEpochsWithoutAReset(t *testing.T) {
-	t.Parallel()
-	a, b := newSite(t, 0, 1), newSite(t, 0, 1)
-	a.create("t", 1)
-	b.Link(creating(a))
-	for _, value := range []string{"0", "1", "2"} {
-		a.Kill(1)
-		a.Restart(1)
-		a.write("t", value)
-	}
-	consumer := a.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit())
-	read(t, consumer, "0", "1")
-	must(0, consumer.CommitUncommittedOffsets(rig.Context(t)))(t)
-	consumer.Close()
-	b.awaitValues("t", "0", "1", "2")
-	b.awaitOffset("g", "t", 2)
-	committed, _ := must(b.admin().FetchOffsets(rig.Context(t), "g"))(t).Lookup("t", 0)
-	source := a.Image().Topic("t").Partition(0).LeaderEpoch
-	if own := b.Image().Topic("t").Partition(0).LeaderEpoch; committed.LeaderEpoch < 2 || own < source {
-		t.Fatalf("the commit has epoch %d, the mirror %d and its source %d", committed.LeaderEpoch, own, source)
-	}
-	moved := b.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.ConsumeResetOffset(kgo.NewOffset().AtCommitted()))
-	read(t, moved, "2")
-	b.Link(verb(admin.LinkPromote))
-	b.write("t", "3")
-	read(t, moved, "3")
-	if own := b.Image().Topic("t").Partition(0).LeaderEpoch; own < source+65536 {
-		t.Errorf("promotion has left the epoch at %d", own)
-	}
 }
 
 func TestUncompressedBatchesCrossCompressedAndWithinTheBandwidth(t *testing.T) {
@@ -451,24 +292,6 @@ func TestACompactedSourceIsCopiedWithItsGapsAndALongOutageIsToldOf(t *testing.T)
 	if v := b.Link(verb(admin.LinkVerify)).Verified[0]; v.Mismatch != "" || v.End != 4 {
 		t.Errorf("verified %+v", v)
 	}
-}
-
-func TestARetryAfterPromotionGetsItsFirstOffset(t *testing.T) {
-	a, b := linked(t, 1)
-	a.create("t", 1)
-	a.write("t", "before")
-	retried := rig.Batch(batch.Producer{ID: 7, BaseSequence: 0}, "once")
-	produce := func(s *site) int64 {
-		answer := s.Conn(1).Produce(rig.ProduceRequest("t", 0, -1, slices.Clone(retried)))
-		rig.ExpectCode(t, answer.ErrorCode, nil)
-		return answer.BaseOffset
-	}
-	first := produce(a)
-	b.Link(verb(admin.LinkPromote))
-	if again := produce(b); again != first {
-		t.Errorf("the retry got offset %d, not %d", again, first)
-	}
-	b.awaitValues("t", "before", "once")
 }
 
 func TestBadLinksAreRefused(t *testing.T) {

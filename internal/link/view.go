@@ -96,27 +96,6 @@ func takesReads(role metadata.Role) bool {
 
 var errNoPrimary = errors.New("the primary has not been heard from")
 
-func (r *run) locateAtPrimary(o original) (leader, error) {
-	peer := r.primary(r.image())
-	if peer == nil {
-		return leader{}, errNoPrimary
-	}
-	t := peer.TopicByID(o.TopicID)
-	if t == nil || t.Partition(o.Partition) == nil {
-		return leader{}, errNotAtPrimary
-	}
-	p := t.Partition(o.Partition)
-	if b := peer.Broker(p.Leader); b != nil {
-		if endpoint, ok := b.Endpoint(peer.listener); ok {
-			return leader{endpoint.Address(), p.LeaderEpoch}, nil
-		}
-	}
-	return leader{}, errNoLeader
-}
-
-// errNotAtPrimary is for a topic that is about to be salvaged, or for a partition that a superseded primary added.
-var errNotAtPrimary = errors.New("the primary does not have the partition")
-
 // clientHold is how long a client's request waits for a pair to have a primary. Held, it sees a switchover as one
 // election; refused at once, it would back off for longer than that takes.
 const clientHold = 2 * time.Second

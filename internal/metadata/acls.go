@@ -46,9 +46,6 @@ func aclLess(a, b ACL) bool { return CompareACLs(a, b) < 0 }
 // ACLs yields the ACLs in order of their patterns.
 func (m *Image) ACLs() iter.Seq[ACL] { return m.acls.from(ACL{}) }
 
-// NumACLs returns the number of ACLs.
-func (m *Image) NumACLs() int { return m.acls.len() }
-
 // HasACL reports whether the image holds that very ACL.
 func (m *Image) HasACL(acl ACL) bool {
 	_, ok := m.acls.get(acl)

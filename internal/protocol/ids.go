@@ -3,6 +3,7 @@
 package protocol
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
@@ -59,6 +60,11 @@ type TopicPartition struct {
 // String returns "topic-partition", which is also the name of the partition's directory.
 func (tp TopicPartition) String() string {
 	return tp.Topic + "-" + strconv.Itoa(int(tp.Partition))
+}
+
+// Compare orders partitions by topic, and then by index.
+func (tp TopicPartition) Compare(other TopicPartition) int {
+	return cmp.Or(cmp.Compare(tp.Topic, other.Topic), cmp.Compare(tp.Partition, other.Partition))
 }
 
 // PartitionID names a partition for good: no later topic shares it.

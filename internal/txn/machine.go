@@ -9,7 +9,6 @@
 package txn
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -85,12 +84,8 @@ type stored struct {
 func (v *stored) isPrepared() bool { return v.state == prepareCommit || v.state == prepareAbort }
 
 func (v *stored) holds(partition protocol.TopicPartition) bool {
-	_, found := slices.BinarySearchFunc(v.partitions, partition, comparePartitions)
+	_, found := slices.BinarySearchFunc(v.partitions, partition, protocol.TopicPartition.Compare)
 	return found
-}
-
-func comparePartitions(a, b protocol.TopicPartition) int {
-	return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 }
 
 // New returns a machine with no transactional ids.

@@ -102,6 +102,6 @@ func decodeValue(data []byte) (stored, error) {
 			v.partitions = append(v.partitions, protocol.TopicPartition{Topic: topic.Topic, Partition: partition})
 		}
 	}
-	slices.SortFunc(v.partitions, comparePartitions)
+	slices.SortFunc(v.partitions, protocol.TopicPartition.Compare)
 	return v, nil
 }

@@ -44,7 +44,7 @@ func (m *Machine) add(s *step, e *entry, req AddRequest) error {
 		next.state, next.previous, next.version, next.startedMs = ongoing, NoProducer, 0, s.Now.UnixMilli()
 	}
 	next.partitions = slices.Concat(e.partitions, req.Partitions)
-	slices.SortFunc(next.partitions, comparePartitions)
+	slices.SortFunc(next.partitions, protocol.TopicPartition.Compare)
 	next.partitions = slices.Compact(next.partitions)
 	m.store(s, e.id, next)
 	return nil

@@ -17,12 +17,12 @@ import (
 const (
 	firstRetry = 2 * time.Millisecond
 	lastRetry  = 200 * time.Millisecond
-	// idleConnections is how many connections a link keeps for later requests.
+	// idleConnections is how many connections an uplink keeps for later requests.
 	idleConnections = 4
 )
 
-// link is a broker's way to the active controller, wherever that is.
-type link struct {
+// uplink is a broker's way to the active controller, wherever that is.
+type uplink struct {
 	dial     wire.Dialer
 	clientID string
 	listed   []string // from the settings
@@ -48,7 +48,7 @@ type attempt struct {
 	key     int16
 	address string
 	cancel  context.CancelFunc
-	// superseded says that the link ended it, so its failure says nothing about the address.
+	// superseded says that the uplink ended it, so its failure says nothing about the address.
 	superseded bool
 }
 
@@ -69,7 +69,7 @@ type exchange struct {
 }
 
 // call sends a request until the active controller answers it or ctx ends. It also returns that controller's term.
-func call[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (R, uint64, error) {
+func call[R, Q any](ctx context.Context, l *uplink, kind exchange, body Q) (R, uint64, error) {
 	var firstFailure time.Time
 	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
 		resp, err := try[R](ctx, l, kind, body)
@@ -87,7 +87,7 @@ func call[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (R, uin
 }
 
 // try makes one attempt. An error means that another should follow.
-func try[R, Q any](ctx context.Context, l *link, kind exchange, body Q) (*reply[R], error) {
+func try[R, Q any](ctx context.Context, l *uplink, kind exchange, body Q) (*reply[R], error) {
 	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if kind.timeout > 0 {
@@ -132,7 +132,7 @@ func describeAddress(address string) string {
 	return "the controller at " + address
 }
 
-func (l *link) confirm(address string, term uint64) {
+func (l *uplink) confirm(address string, term uint64) {
 	if term <= l.term {
 		return
 	}
@@ -146,7 +146,7 @@ func (l *link) confirm(address string, term uint64) {
 
 // dropSuspectConnections follows a cut that has healed. A connection that lived through it may take far longer to
 // notice, or never, and the broker would serve from a stale image meanwhile.
-func (l *link) dropSuspectConnections() {
+func (l *uplink) dropSuspectConnections() {
 	if !l.troubled {
 		return
 	}
@@ -159,14 +159,14 @@ func (l *link) dropSuspectConnections() {
 	}
 }
 
-func (l *link) closeIdle() {
+func (l *uplink) closeIdle() {
 	for _, client := range l.idle {
 		client.Close()
 	}
 	l.idle = nil
 }
 
-func (l *link) moveOn(leader string) {
+func (l *uplink) moveOn(leader string) {
 	if leader != "" && !l.byClientPorts {
 		l.next = leader
 		return
@@ -178,7 +178,7 @@ func (l *link) moveOn(leader string) {
 }
 
 // learn takes note of the voters as the active controller lists them.
-func (l *link) learn(voters []string) {
+func (l *uplink) learn(voters []string) {
 	if l.byClientPorts {
 		return
 	}
@@ -192,13 +192,13 @@ func (l *link) learn(voters []string) {
 	}
 }
 
-func (l *link) bind(clusterID, quorumID protocol.UUID) {
+func (l *uplink) bind(clusterID, quorumID protocol.UUID) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.clusterID, l.quorumID = clusterID, quorumID
 }
 
-func (l *link) takeClient(kind exchange, address string) *wire.Client {
+func (l *uplink) takeClient(kind exchange, address string) *wire.Client {
 	var client *wire.Client
 	if kind.client != nil {
 		client = *kind.client
@@ -214,7 +214,7 @@ func (l *link) takeClient(kind exchange, address string) *wire.Client {
 	return wire.NewClient(l.dial, address, l.clientID)
 }
 
-func (l *link) returnClient(kind exchange, client *wire.Client) {
+func (l *uplink) returnClient(kind exchange, client *wire.Client) {
 	switch {
 	case kind.client != nil:
 		*kind.client = client
@@ -225,7 +225,7 @@ func (l *link) returnClient(kind exchange, client *wire.Client) {
 	}
 }
 
-func (l *link) close() {
+func (l *uplink) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closeIdle()
