@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -166,5 +167,45 @@ func TestAClusterIsRecoveredAfterItsMajorityIsGone(t *testing.T) {
 			load.AwaitProgress()
 			load.Verify()
 		})
+	}
+}
+
+func TestADecommissionAlsoMovesATopicThatIsMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, append(rig.Combined(1, map[string]string{"replica.fetch.max.bytes": "1024"}), rig.NodeSpec{Roles: "broker"}))
+	start(t, c)
+	via := c.Node(1)
+	conn, leaving := rig.Dial(t, via.Address), rig.Dial(t, c.Node(2).Address)
+	conn.Create(rig.Topic{Name: "early", Replicas: [][]int32{{2}}})
+	for range 10 {
+		leaving.Write("early", 0, strings.Repeat("x", 100<<10))
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- try(via, 0, "broker 2 is empty and unregistered", "decommission", "2", "--throttle", "1")
+	}()
+	rig.Eventually(t, func() error {
+		if replicas := conn.Describe("early")[0].Replicas; len(replicas) != 2 {
+			return fmt.Errorf("the replicas are %v", replicas)
+		}
+		return nil
+	})
+	conn.Create(rig.Topic{Name: "late", Replicas: [][]int32{{2}}})
+	rig.Eventually(t, func() error { // lifts the throttle, which each plan sets anew
+		for _, topic := range []string{"early", "late"} {
+			rig.Ask[*kmsg.AlterConfigsResponse](conn, &kmsg.AlterConfigsRequest{
+				Resources: []kmsg.AlterConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic}},
+			})
+		}
+		if len(done) == 0 {
+			return errors.New("the command has not ended")
+		}
+		return nil
+	})
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	if replicas := conn.Describe("late")[0].Replicas; !slices.Equal(replicas, []int32{1}) {
+		t.Errorf("the late topic is left on %v", replicas)
 	}
 }
