@@ -30,8 +30,15 @@ linters:
             - {pkg: net, desc: a state machine does no I/O}
             - {pkg: sync, desc: a state machine has one owner}
             - {pkg: crypto/rand, desc: a state machine is given its randomness}
+        product:
+          list-mode: lax
+          files: ["$all", "!$test", "!**/test/{bench,harness,faults}/**", "!**/internal/{rig,sim}/**"]
+          deny:
+            - {pkg: github.com/klamm-io/klamm/internal/rig, desc: it serves only tests}
+            - {pkg: github.com/klamm-io/klamm/internal/sim, desc: it serves only tests}
+            - {pkg: github.com/klamm-io/klamm/klammtest, desc: it serves only tests}
         # Imports point down the list of layers in docs/architecture.md. Each rule names one layer, and the
-        # layers below it, which may not import it.
+        # layers below it, which may not import it. A layer's tests may start whole nodes, and so are not bound.
         below-cli:
           list-mode: lax
           files: ["**/internal/{mirrormaker,node,console,api,monitor,link,admin,client,group,txn,coordinator,upkeep,replica,fetcher,isr,cluster,controller,quorum,auth,metadata,logdirs,commitlog,batch,wire,config,vfs,flow,protocol}/*.go", "!$test"]

@@ -43,8 +43,6 @@ spec:
   replicas: 3
   # The first pod cannot become ready alone.
   podManagementPolicy: Parallel
-  # Time for a restarted node to catch up, before an update stops the next.
-  minReadySeconds: 30
   selector:
     matchLabels: {app: klamm}
   template:
@@ -90,8 +88,9 @@ spec:
             - {name: clients, containerPort: 9092}
             - {name: controller, containerPort: 9093}
             - {name: http, containerPort: 9680}
+          # An update, or a drain, stops the next pod only once this one's replicas have caught up.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz/replicas, port: http}
             periodSeconds: 2
           # HTTP is served once the logs are recovered.
           startupProbe:

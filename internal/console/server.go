@@ -25,6 +25,8 @@ type Node interface {
 	HasStarted() bool
 	// NotReady says why the node does not serve, or returns nil.
 	NotReady() error
+	// NotCaughtUp says why it is too soon to restart the next node, or returns nil.
+	NotCaughtUp() error
 	// Seeds returns the addresses from which a client finds the brokers.
 	Seeds() []string
 	// BrokerAddress returns where clients reach this node, or "" if it is no broker.
@@ -72,13 +74,8 @@ func Serve(listener net.Listener, options Options) *Server {
 		ErrorLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelError), ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8,
 	}))
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := options.Node.NotReady(); err != nil {
-			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
-		} else {
-			fmt.Fprintln(w, "ready")
-		}
-	})
+	routes.Handle("GET /readyz", probe(options.Node.NotReady))
+	routes.Handle("GET /readyz/replicas", probe(options.Node.NotCaughtUp))
 
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Server{cancel: cancel, http: &http.Server{
@@ -108,4 +105,14 @@ func (s *Server) Close() {
 		s.http.Close()
 	}
 	s.serving.Wait()
+}
+
+func probe(obstacle func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := obstacle(); err != nil {
+			http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+		} else {
+			fmt.Fprintln(w, "ready")
+		}
+	}
 }

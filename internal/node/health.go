@@ -2,6 +2,8 @@ package node
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/klamm-io/klamm/internal/metadata"
 )
@@ -31,6 +33,27 @@ func (n *Node) NotReady() error {
 	if n.broker == nil && !n.controller.HasLeader() {
 		return errors.New("the quorum has no leader")
 	}
+	return nil
+}
+
+// NotCaughtUp is NotReady, and also an error until the broker has once been in sync wherever it can be. A replica that
+// falls behind later does not count, or a slow cluster would take all its brokers from their clients.
+func (n *Node) NotCaughtUp() error {
+	if err := n.NotReady(); err != nil || n.broker == nil || n.hasCaughtUp.Load() {
+		return err
+	}
+	behind, self := 0, n.config.ID
+	for topic := range n.image().Topics() {
+		for _, p := range topic.Partitions() {
+			if p.Leader != metadata.NoLeader && slices.Contains(p.Replicas, self) && !slices.Contains(p.ISR, self) && !slices.Contains(p.Adding, self) {
+				behind++
+			}
+		}
+	}
+	if behind > 0 {
+		return fmt.Errorf("%d of the replicas here have yet to catch up", behind)
+	}
+	n.hasCaughtUp.Store(true)
 	return nil
 }
 

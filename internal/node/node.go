@@ -61,9 +61,10 @@ type Node struct {
 	// failedDirs holds the directories that went offline, until the controller is told.
 	failedDirs chan protocol.UUID
 
-	isStopping atomic.Bool
-	stopOnce   sync.Once
-	stopErr    error
+	hasCaughtUp atomic.Bool
+	isStopping  atomic.Bool
+	stopOnce    sync.Once
+	stopErr     error
 }
 
 // errStopped is the cause of a stop that was asked for.

@@ -120,9 +120,13 @@ func (e *engine) tools(address, line string) *exec.Cmd {
 
 func (e *engine) expectOK(address, path string) {
 	e.t.Helper()
-	if reply := rig.NewWeb(e.t, "http://"+e.resolve("", address)).Get(path); reply.Status != http.StatusOK {
-		e.t.Errorf("%s%s answers %d", address, path, reply.Status)
-	}
+	web := rig.NewWeb(e.t, "http://"+e.resolve("", address))
+	rig.Eventually(e.t, func() error { // as a probe would
+		if reply := web.Get(path); reply.Status != http.StatusOK {
+			return fmt.Errorf("%s%s answers %d", address, path, reply.Status)
+		}
+		return nil
+	})
 }
 
 // composeUp starts the services of a compose file, with another prefix in the place of KLAMM_.
