@@ -3,7 +3,6 @@ package api_test
 import (
 	"bytes"
 	"context"
-	"log/slog"
 	"math/rand/v2"
 	"reflect"
 	"sync/atomic"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/internal/vfs"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -64,12 +63,10 @@ func plausible(random *rand.Rand, v reflect.Value) {
 // FuzzRequests expects that no request meets a panic, in a broker or in its controller.
 func FuzzRequests(f *testing.F) {
 	var bugs bugCatcher
-	cluster, err := node.StartLocal(f.Context(), node.LocalOptions{Brokers: 1, Dir: f.TempDir(), Logger: slog.New(slog.NewTextHandler(&bugs, nil))})
-	if err != nil {
-		f.Fatal(err)
-	}
-	f.Cleanup(cluster.Close)
-	c, random := rig.Dial(f, cluster.Address(1)), rand.New(rand.NewPCG(9, 10))
+	lone := rig.StartLone(f, map[string]string{
+		"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": f.TempDir(), "log.dir.reserve.bytes": "0", "http.listener": "",
+	}, vfs.OS(), &bugs)
+	c, random := rig.Dial(f, lone.BrokerAddress()), rand.New(rand.NewPCG(9, 10))
 	c.Create(rig.Topic{Name: "t", Partitions: 2, Config: map[string]string{"deletion.protection": "true"}})
 	for _, served := range rig.Ask[*kmsg.ApiVersionsResponse](c, kmsg.NewPtrApiVersionsRequest()).ApiKeys {
 		for version := served.MinVersion; version <= served.MaxVersion; version++ {
@@ -85,7 +82,7 @@ func FuzzRequests(f *testing.F) {
 			return
 		}
 		req.SetVersion(version)
-		client := wire.NewClient(wire.DialTCP, cluster.Address(1), "fuzz")
+		client := wire.NewClient(wire.DialTCP, lone.BrokerAddress(), "fuzz")
 		defer client.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond) // some requests wait, and some have no reply
 		defer cancel()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"regexp"
 	"strings"
@@ -15,8 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/klamm-io/klamm/internal/auth"
-	"github.com/klamm-io/klamm/internal/config"
-	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
@@ -24,7 +21,7 @@ import (
 // secured is one node with the authorizer on, and the listeners OPEN, LOGIN and CONTROLLER. The user admin is a super user.
 // Each user's password is the name and "-secret".
 type secured struct {
-	*node.Node
+	rig.Lone
 	t        *testing.T
 	settings map[string]string
 	disk     *vfs.Mem
@@ -61,16 +58,7 @@ func startSecured(t *testing.T, settings map[string]string) *secured {
 
 func (s *secured) start() {
 	s.t.Helper()
-	settings, err := config.Load(config.Sources{Settings: s.settings})
-	if err == nil {
-		s.Node, err = node.Start(node.Options{Config: settings, FS: s.disk, Logger: slog.New(slog.NewTextHandler(io.MultiWriter(s, s.t.Output()), nil))})
-	}
-	if err == nil {
-		err = s.Ready(rig.Context(s.t))
-	}
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	s.Lone = rig.StartLone(s.t, s.settings, s.disk, io.MultiWriter(s, s.t.Output()))
 	s.admin = s.as("admin")
 }
 

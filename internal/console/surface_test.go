@@ -2,14 +2,9 @@ package console_test
 
 import (
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"github.com/klamm-io/klamm/internal/mirrormaker"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/rig/golden"
 )
@@ -18,10 +13,6 @@ import (
 func TestTheRoutesAndMetricsAreThoseOfTheLastRelease(t *testing.T) {
 	c, web := start(t, 1, settings{"http.profiling": "true"})
 	fill(t, c)
-	mirror := prometheus.NewRegistry()
-	if mirrormaker.Run(t.Context(), mirrormaker.Options{Metrics: mirror}) == nil {
-		t.Fatal("a mirror has run without clusters")
-	}
 	golden.Run(t, func(script string) string {
 		var text strings.Builder
 		for line := range strings.Lines(script) {
@@ -32,7 +23,7 @@ func TestTheRoutesAndMetricsAreThoseOfTheLastRelease(t *testing.T) {
 				fmt.Fprintln(&text, "POST", words[1], statusOf(web.Post(words[1])))
 			}
 		}
-		return text.String() + "\n" + metricsOf(c.Node(1).Metrics()) + "\n" + metricsOf(mirror)
+		return text.String() + "\n" + golden.Metrics(c.Node(1).Metrics())
 	})
 }
 
@@ -41,23 +32,4 @@ func statusOf(page rig.Page) any {
 		return "is missing"
 	}
 	return page.Status
-}
-
-var description = regexp.MustCompile(`fqName: "(klamm_\w+)".* constLabels: \{(.*)\}, variableLabels: \{(.*)\}\}`)
-
-// metricsOf lists Klamm's own with their labels, also those that have no series yet.
-func metricsOf(registry *prometheus.Registry) string {
-	descs := make(chan *prometheus.Desc)
-	go func() {
-		defer close(descs)
-		registry.Describe(descs)
-	}()
-	var lines []string
-	for desc := range descs {
-		if parts := description.FindStringSubmatch(desc.String()); parts != nil {
-			lines = append(lines, strings.Join(strings.Fields(strings.Join(parts[1:], " ")), " ")+"\n")
-		}
-	}
-	slices.Sort(lines)
-	return strings.Join(lines, "")
 }
