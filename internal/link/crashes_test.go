@@ -1,6 +1,7 @@
 package link_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/admin"
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
@@ -358,15 +360,21 @@ func TestAStandbyRepairsItsOwnDamage(t *testing.T) {
 
 func TestAFailoverGoesOnPastTheCoordinatorsThatItCannotAmend(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it waits out two limits")
+		t.Skip("it waits out three limits")
 	}
-	a, b := paired(t, 1, "transaction.state.log.num.partitions=1")
+	a, b := paired(t, 1, "log.cleaner.enable=false", "transaction.state.log.num.partitions=1")
 	a.create("t", 1)
 	producer := a.client(kgo.TransactionalID("tx"))
 	must(0, producer.BeginTransaction())(t)
 	send(t, producer, "t", "open")
 	a.commit("ahead", "t", 50)
+	oneBatchEach := []kadm.AlterConfig{{Name: "internal.segment.bytes", Value: new("200")}}
+	must(0, must(a.admin().AlterTopicConfigs(rig.Context(t), oneBatchEach, protocol.OffsetsTopic))(t)[0].Err)(t)
 	b.awaitCopied()
+	for range 2 {
+		a.commit("ahead", "t", 50)
+		b.awaitCopied()
+	}
 	a.Kill(1)
 	segment := must(b.Disk(1).OpenFile(filepath.Join(b.Dir(1), protocol.TransactionTopic+"-0", strings.Repeat("0", 20)+".log"), os.O_RDWR))(t)
 	must(segment.WriteAt([]byte("damage"), batch.HeaderBytes))(t)
@@ -381,8 +389,26 @@ func TestAFailoverGoesOnPastTheCoordinatorsThatItCannotAmend(t *testing.T) {
 	if report := fmt.Sprint(b.Link(verb(admin.LinkFailover))); !strings.Contains(report, "cannot be read") || !strings.Contains(report, "could not repair") {
 		t.Errorf("the report is %s", report)
 	}
-	b.Disk(1).SetFault(func(vfs.Op, string) error { return nil })
+	// There is room again, but the groups' log takes longer to read than any other task may last.
+	var lastRead atomic.Value
+	reading, hurry := context.WithCancel(t.Context())
+	defer hurry()
+	b.Disk(1).SetFault(func(op vfs.Op, name string) error {
+		isSegment := op == vfs.OpRead && strings.Contains(name, protocol.OffsetsTopic) && strings.HasSuffix(name, ".log")
+		if isSegment && lastRead.Swap(name) != name && !strings.HasSuffix(name, "2.log") {
+			flow.Pause(reading, 16*time.Second)
+		}
+		return nil
+	})
 	b.write("t", "new")
+	time.Sleep(16 * time.Second) // which leaves the patience for the rest
+	rig.Eventually(t, func() error {
+		if waiting := b.Image().Topic(protocol.OffsetsTopic).Unamended; len(waiting) > 0 {
+			return fmt.Errorf("the groups' partitions %v are not amended", waiting)
+		}
+		return nil
+	})
+	hurry()
 	admin := b.admin()
 	rig.Eventually(t, func() error {
 		offsets, err := admin.FetchOffsets(rig.Context(t), "ahead")

@@ -158,7 +158,11 @@ func (r *run) recoverOnce(ctx context.Context, isLast bool) (failure error) {
 		settle,
 		func() error { return r.endTransactions(ctx, topics) },
 		settle,
-		func() error { return r.amendCoordinators(ctx) },
+		func() error {
+			ctx, cancel := context.WithTimeout(ctx, workTimeout) // what takes longer is done while the others serve
+			defer cancel()
+			return r.amendCoordinators(ctx)
+		},
 		func() error { return r.syncCopies(ctx) },
 		settle,
 	} {

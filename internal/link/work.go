@@ -121,13 +121,21 @@ func (w worker) find(id protocol.PartitionID) (*replica.Partition, error) {
 	return w.Replicas.Find(w.image.TopicByID(id.TopicID), id.Partition)
 }
 
+// bound ends a task in time, but for amend. That reads whole logs, and would begin again with each try.
+func (t task[Q, R]) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if t.name == amendTask.name {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, workTimeout)
+}
+
 // ask has one broker of the image do the task. It gives up when that broker is fenced.
 func (t task[Q, R]) ask(ctx context.Context, l *Links, image *metadata.Image, id int32, body Q) (result R, err error) {
 	broker := image.Broker(id)
 	if broker == nil || broker.Fenced {
 		return result, errors.New("a partition has no leader")
 	}
-	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	ctx, cancel := t.bound(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()
