@@ -384,3 +384,21 @@ func TestAnExactlyOnceMirrorRepeatsNothingOfATopicThatWasOutOfSight(t *testing.T
 	rig.Dial(t, a.Addr(1)).Write("t", 0, "after") // the client remembers the refusal
 	b.expect("t", 0, "before", "after")
 }
+
+func TestAMirrorThatCannotSaveItsProgressAtAStopFails(t *testing.T) {
+	a, b := newSites(t, "authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found", "true")
+	a.create(rig.Topic{Name: "t"})
+	a.write("t", 0, "copied")
+	mirror := a.mirrorTo(b, "--include", "t")
+	b.expect("t", 0, "copied")
+	for _, acl := range []*kadm.ACLBuilder{
+		kadm.NewACLs().Allow("User:*").AllowHosts().Operations(kadm.OpAll), kadm.NewACLs().Deny("User:*").DenyHosts().Operations(kadm.OpRead),
+	} {
+		_, err := a.admin.CreateACLs(rig.Context(t), acl.Topics("t").ResourcePatternType(kadm.ACLPatternLiteral))
+		a.must(err)
+	}
+	a.must(mirror.Process.Signal(os.Interrupt))
+	if mirror.Wait() == nil || !strings.Contains(mirror.output(), "the next run repeats") {
+		t.Fatalf("it printed: %s", mirror.output())
+	}
+}

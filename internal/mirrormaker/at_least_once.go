@@ -52,8 +52,15 @@ func (m *mirror) copyAtLeastOnce(ctx context.Context, index int) error {
 			err, due = commit(), time.Now().Add(m.CommitInterval)
 		}
 	}
+	if err == nil {
+		err = s.flush()
+	}
 	if err != nil {
 		return err
 	}
-	return commit()
+	if err := s.consumer.CommitUncommittedOffsets(s.sending); err != nil {
+		// As text, since a commit that ran out of patience is more than an interruption.
+		return fmt.Errorf("the source did not take the last commit, so the next run repeats what came after the one before: %s", err.Error())
+	}
+	return nil
 }
