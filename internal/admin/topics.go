@@ -143,14 +143,9 @@ func (ts Topics) IsOffline(tp protocol.TopicPartition) bool {
 	return err != nil || p.Leader < 0
 }
 
-// ComparePartitions orders by topic and then by partition.
-func ComparePartitions(a, b protocol.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-}
-
 // Sorted returns the partitions of a map in order.
 func Sorted[V any](byPartition map[protocol.TopicPartition]V) []protocol.TopicPartition {
-	return slices.SortedFunc(maps.Keys(byPartition), ComparePartitions)
+	return slices.SortedFunc(maps.Keys(byPartition), protocol.TopicPartition.Compare)
 }
 
 // ByTopic groups partitions as requests list them.

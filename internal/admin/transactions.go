@@ -80,7 +80,7 @@ func DescribeTransaction(ctx context.Context, c *client.Client, id string) (*Tra
 			t.Partitions = append(t.Partitions, protocol.TopicPartition{Topic: topic.Topic, Partition: partition})
 		}
 	}
-	slices.SortFunc(t.Partitions, ComparePartitions)
+	slices.SortFunc(t.Partitions, protocol.TopicPartition.Compare)
 	return t, client.Refusal(t.ErrorCode, nil)
 }
 
@@ -117,7 +117,7 @@ func DescribeProducers(ctx context.Context, c *client.Client, byBroker map[int32
 		}
 	}
 	slices.SortFunc(producers, func(a, b Producer) int {
-		return cmp.Or(ComparePartitions(a.TopicPartition, b.TopicPartition), cmp.Compare(a.ProducerID, b.ProducerID))
+		return cmp.Or(a.Compare(b.TopicPartition), cmp.Compare(a.ProducerID, b.ProducerID))
 	})
 	return producers, nil
 }

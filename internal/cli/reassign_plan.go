@@ -84,7 +84,7 @@ func (p *plan) read(path string) error {
 
 func (p *plan) replicasWithDirs() []admin.Replica {
 	return slices.SortedFunc(maps.Keys(p.dirs), func(a, b admin.Replica) int {
-		return cmp.Or(cmp.Compare(a.Broker, b.Broker), admin.ComparePartitions(a.TopicPartition, b.TopicPartition))
+		return cmp.Or(cmp.Compare(a.Broker, b.Broker), a.Compare(b.TopicPartition))
 	})
 }
 
