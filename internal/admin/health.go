@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Health is what is wrong with a cluster, the causes before their effects.
@@ -32,12 +33,15 @@ type Health struct {
 	InternalTopics, InternalPartitions int `json:"-"`
 
 	offlineDirs map[int32]bool
+	// showsPrimary is set for a standby whose Metadata gives the brokers and partitions of the other cluster.
+	showsPrimary bool
 }
 
 const (
 	brokerPatience = 3 * time.Second
 	// voterPatience is many times the interval at which a voter is heard from.
-	voterPatience = 3 * time.Second
+	voterPatience  = 3 * time.Second
+	partitionsPage = 2000
 )
 
 // CheckHealth asks the brokers and the quorum.
@@ -48,11 +52,22 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, seed); err != nil {
 		return nil, err
 	}
+	shown, err := BrokerIDs(ctx, seed)
+	if err != nil {
+		return nil, err
+	}
+	h.showsPrimary = len(shown) > 0 && !slices.ContainsFunc(h.Brokers, func(b Broker) bool { return slices.Contains(shown, b.ID) })
 	// Without a quorum the question about it holds up its connection, so it gets one that nothing else will use.
-	spare := seed
+	var spare kmsg.Requestor = seed
 	for _, b := range h.Brokers {
-		if h.checkBroker(ctx, c, b) {
-			spare = c.Through(c.Broker(int(b.ID)))
+		var broker kmsg.Requestor = c.Through(c.Broker(int(b.ID)))
+		if h.showsPrimary {
+			direct := c.Direct(protocol.Address(b.Host, b.Port))
+			defer direct.Close()
+			broker = direct
+		}
+		if h.checkBroker(ctx, broker, b) {
+			spare = broker
 			h.Answering++
 		}
 	}
@@ -69,7 +84,7 @@ func (h *Health) problemf(format string, args ...any) {
 	h.Problems = append(h.Problems, fmt.Sprintf(format, args...))
 }
 
-func (h *Health) checkQuorum(ctx context.Context, c *client.Client) error {
+func (h *Health) checkQuorum(ctx context.Context, c kmsg.Requestor) error {
 	q, err := DescribeQuorum(ctx, c)
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		return err
@@ -93,14 +108,14 @@ func (h *Health) checkQuorum(ctx context.Context, c *client.Client) error {
 	return nil
 }
 
-func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) (hasAnswered bool) {
+func (h *Health) checkBroker(ctx context.Context, broker kmsg.Requestor, b Broker) (hasAnswered bool) {
 	if b.Fenced {
 		h.problemf("Broker %d is down, or cannot reach the controllers. If it is gone for good: klamm cluster decommission %[1]d", b.ID)
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)
 	defer cancel()
-	resp, err := (&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}).RequestWith(ctx, c.Broker(int(b.ID)))
+	resp, err := (&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}).RequestWith(ctx, broker)
 	if err != nil {
 		h.problemf("Broker %d does not answer at %s:%d: %v.", b.ID, b.Host, b.Port, err)
 		return false
@@ -118,6 +133,11 @@ func (h *Health) checkBroker(ctx context.Context, c *client.Client, b Broker) (h
 
 func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 	topics, err := ListTopics(ctx, c)
+	// A standby that knows no primary hides its replicas from Metadata.
+	if err == nil && (h.showsPrimary || slices.ContainsFunc(topics, Topic.hidesReplicas)) {
+		topics, err = listOwnTopics(ctx, c)
+		h.Notes = append(h.Notes, "This is a standby, which serves no clients itself. klamm link list shows its role and lag.")
+	}
 	if err != nil {
 		return err
 	}
@@ -138,7 +158,7 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		err = nil // only the minimum goes unchecked
 	}
 	if err == nil {
-		err = topics.AddEligibleLeaders(ctx, c, 2000)
+		err = topics.AddEligibleLeaders(ctx, c, partitionsPage)
 	}
 	if err == nil && h.Controller >= 0 {
 		err = topics.AddMoves(ctx, c)
@@ -166,6 +186,24 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		}
 	}
 	return nil
+}
+
+func (t Topic) hidesReplicas() bool {
+	return len(t.Partitions) > 0 && len(t.Partitions[0].Replicas) == 0
+}
+
+// listOwnTopics is ListTopics by DescribeTopicPartitions, which a standby answers for itself.
+func listOwnTopics(ctx context.Context, c *client.Client) (topics Topics, err error) {
+	err = describePartitions(ctx, c, nil, partitionsPage, func(t kmsg.DescribeTopicPartitionsResponseTopic) {
+		if len(topics) == 0 || topics[len(topics)-1].Name != *t.Topic {
+			topics = append(topics, Topic{Name: *t.Topic, Internal: t.IsInternal, id: t.TopicID})
+		}
+		last := &topics[len(topics)-1]
+		for _, p := range t.Partitions {
+			last.Partitions = append(last.Partitions, Partition{Partition: p.Partition, Leader: p.LeaderID, Replicas: p.Replicas, ISR: p.ISR})
+		}
+	})
+	return topics, err
 }
 
 // trouble says what ails a partition and why, or nothing.

@@ -88,7 +88,7 @@ func (q *Quorum) IsSilent(r QuorumReplica) bool {
 }
 
 // DescribeQuorum fails within a few seconds if no controller is active.
-func DescribeQuorum(ctx context.Context, c *client.Client) (*Quorum, error) {
+func DescribeQuorum(ctx context.Context, c kmsg.Requestor) (*Quorum, error) {
 	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
 	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{

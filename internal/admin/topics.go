@@ -162,10 +162,21 @@ func (ts Topics) AddEligibleLeaders(ctx context.Context, c *client.Client, pageS
 	if len(ts) == 0 || !c.Serves(kmsg.DescribeTopicPartitions) {
 		return nil
 	}
+	return describePartitions(ctx, c, ts.Names(), pageSize, func(t kmsg.DescribeTopicPartitionsResponseTopic) {
+		for _, p := range t.Partitions {
+			if known, err := ts.FindPartition(protocol.TopicPartition{Topic: *t.Topic, Partition: p.Partition}); err == nil {
+				known.ELR, known.LastKnownELR = orEmpty(p.EligibleLeaderReplicas), orEmpty(p.LastKnownELR)
+			}
+		}
+	})
+}
+
+// describePartitions visits some topics, or with none given all, in order of name. One that spans pages comes in parts.
+func describePartitions(ctx context.Context, c *client.Client, names []string, pageSize int32, visit func(kmsg.DescribeTopicPartitionsResponseTopic)) error {
 	req := kmsg.NewPtrDescribeTopicPartitionsRequest()
 	req.ResponsePartitionLimit = pageSize
-	for _, t := range ts {
-		req.Topics = append(req.Topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: t.Name})
+	for _, name := range names {
+		req.Topics = append(req.Topics, kmsg.DescribeTopicPartitionsRequestTopic{Topic: name})
 	}
 	for {
 		resp, err := req.RequestWith(ctx, c)
@@ -173,11 +184,7 @@ func (ts Topics) AddEligibleLeaders(ctx context.Context, c *client.Client, pageS
 			return err
 		}
 		for _, t := range resp.Topics {
-			for _, p := range t.Partitions {
-				if known, err := ts.FindPartition(protocol.TopicPartition{Topic: *t.Topic, Partition: p.Partition}); err == nil {
-					known.ELR, known.LastKnownELR = orEmpty(p.EligibleLeaderReplicas), orEmpty(p.LastKnownELR)
-				}
-			}
+			visit(t)
 		}
 		if resp.NextCursor == nil {
 			return nil

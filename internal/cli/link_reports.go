@@ -70,6 +70,9 @@ func showLink(s *session) error {
 	if l.LastSwitchover != "" {
 		line("Last", "%s", l.LastSwitchover)
 	}
+	if l.Role == "superseded" {
+		line("Next", "send this cluster klamm link failback %s", l.Name)
+	}
 	for _, problem := range l.Problems {
 		line("Problem", "%s", problem)
 	}

@@ -88,8 +88,8 @@ func Main(args []string) int {
 
 // failuresOf returns a line for each of some joined errors. A closed pipe or an interruption hides none of the others.
 func failuresOf(err error) (lines []string) {
-	switch joined, isJoined := err.(interface{ Unwrap() []error }); {
-	case isJoined:
+	switch joined, hasParts := err.(interface{ Unwrap() []error }); {
+	case hasParts && err.Error() == errors.Join(joined.Unwrap()...).Error(): // others have words of their own
 		for _, part := range joined.Unwrap() {
 			lines = append(lines, failuresOf(part)...)
 		}

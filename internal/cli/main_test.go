@@ -24,6 +24,13 @@ func TestAClosedPipeOrAnInterruptionHidesNoOtherFailure(t *testing.T) {
 	}
 }
 
+func TestAnErrorWithTwoCausesKeepsItsOwnWords(t *testing.T) {
+	err := fmt.Errorf("data directory d has failed: %w%.0w", errors.New("no such file"), errors.New("KAFKA_STORAGE_ERROR"))
+	if got := failuresOf(errors.Join(err)); !slices.Equal(got, []string{"data directory d has failed: no such file"}) {
+		t.Errorf("got %q", got)
+	}
+}
+
 // A release may add to testdata/commands.txt. It may take nothing away, and change no default.
 func TestTheCommandsAndFlagsAreThoseOfTheLastRelease(t *testing.T) {
 	golden.Run(t, func(string) string {
