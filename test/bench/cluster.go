@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
@@ -186,4 +189,64 @@ func (t *topic) elections(ctx context.Context) (int, error) {
 		sum += p.LeaderEpoch
 	}
 	return int(sum), errors.Join(quorumErr, err)
+}
+
+// onFresh runs a measurement on a cluster of its own, since it leaves one unfit for others.
+func (b *bench) onFresh(ctx context.Context, program rig.Program, nodes int, measure func(*cluster) error) error {
+	dir, err := os.MkdirTemp(b.dir, "fresh-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	unix.Sync()
+	c, err := startCluster(ctx, program, dir, nodes)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err := measure(c); err != nil {
+		return fmt.Errorf("on %s: %w", c.name, err)
+	}
+	return nil
+}
+
+// writeEach has a record committed in each partition, in requests of up to a thousand.
+func (t *topic) writeEach(ctx context.Context, via *rig.Process, partitions int) error {
+	left := make([]int32, partitions)
+	for p := range left {
+		left[p] = int32(p)
+	}
+	record := encodeBatch(workload{records: 1, valueBytes: 100})
+	for giveUp := time.Now().Add(5 * time.Minute); len(left) > 0; {
+		failure := t.findLeaders(ctx, via)
+		byLeader := map[string][]kmsg.ProduceRequestTopicPartition{}
+		var failed []int32
+		for _, p := range left {
+			if int(p) < len(t.leaders) && t.leaders[p] != "" {
+				byLeader[t.leaders[p]] = append(byLeader[t.leaders[p]], kmsg.ProduceRequestTopicPartition{Partition: p, Records: record})
+			} else {
+				failed = append(failed, p)
+			}
+		}
+		for address, all := range byLeader {
+			for some := range slices.Chunk(all, 1000) {
+				req := rig.ProduceRequest(t.name, 0, -1, nil)
+				req.Topics[0].Partitions = some
+				resp, err := ask[*kmsg.ProduceResponse](ctx, address, req)
+				for i, asked := range some {
+					if err != nil {
+						failed, failure = append(failed, asked.Partition), err
+					} else if answer := resp.Topics[0].Partitions[i]; answer.ErrorCode != 0 {
+						failed, failure = append(failed, answer.Partition), kerr.ErrorForCode(answer.ErrorCode)
+					}
+				}
+			}
+		}
+		if left = failed; len(left) > 0 {
+			if time.Sleep(20 * time.Millisecond); time.Now().After(giveUp) || ctx.Err() != nil {
+				return fmt.Errorf("%d partitions take no writes: %w", len(left), failure)
+			}
+		}
+	}
+	return nil
 }

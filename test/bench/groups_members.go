@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -27,13 +28,6 @@ type groupProtocol struct {
 
 var groupProtocols = []groupProtocol{{"consumer", (*groupMember).runConsumer}, {"classic", (*groupMember).runClassic}}
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 // runConsumer acknowledges each assignment at once, and otherwise keeps to the interval that it is given.
 func (m *groupMember) runConsumer(ctx context.Context) error {
 	req := &kmsg.ConsumerGroupHeartbeatRequest{
@@ -51,7 +45,7 @@ func (m *groupMember) runConsumer(ctx context.Context) error {
 		}
 		req = &kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: m.group, MemberID: m.id, MemberEpoch: resp.MemberEpoch, RebalanceTimeoutMillis: -1}
 		if resp.Assignment == nil {
-			pause(ctx, time.Duration(resp.HeartbeatIntervalMillis)*time.Millisecond)
+			flow.Pause(ctx, time.Duration(resp.HeartbeatIntervalMillis)*time.Millisecond)
 			continue
 		}
 		var owned []int32
@@ -69,7 +63,7 @@ func (m *groupMember) runClassic(ctx context.Context) error {
 		m.owned.Store(nil)
 		generation, err := m.joinAndSync(ctx)
 		for err == nil {
-			pause(ctx, 3*time.Second)
+			flow.Pause(ctx, 3*time.Second)
 			var resp kmsg.Response
 			if resp, err = m.Request(ctx, &kmsg.HeartbeatRequest{Version: 4, Group: m.group, MemberID: m.id, Generation: generation}); err == nil {
 				err = kerr.ErrorForCode(resp.(*kmsg.HeartbeatResponse).ErrorCode)

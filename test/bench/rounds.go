@@ -101,3 +101,15 @@ func spread(format string, figures []float64) (median float64, text string) {
 	median = (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 	return median, fmt.Sprintf(format+" ("+format+" to "+format+")", median, sorted[0], sorted[len(sorted)-1])
 }
+
+// timed runs steps in turn, and returns the seconds that each took.
+func timed(steps ...func() error) (seconds []float64, err error) {
+	for _, step := range steps {
+		start := time.Now()
+		if err := step(); err != nil {
+			return nil, err
+		}
+		seconds = append(seconds, time.Since(start).Seconds())
+	}
+	return seconds, nil
+}

@@ -9,11 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/test/harness"
 )
@@ -93,10 +91,7 @@ type worker struct {
 }
 
 func startWorker(c cluster) worker {
-	port, release, err := node.ReservePort()
-	must(c.t, err)
-	c.t.Cleanup(release)
-	address := "127.0.0.1:" + strconv.Itoa(port)
+	address := harness.FreeAddress(c.t)
 	const converter = "org.apache.kafka.connect.storage.StringConverter"
 	return worker{address: address, jvm: startJVM(c.t, harness.Kafka41, "org.apache.kafka.connect.cli.ConnectDistributed", map[string]string{
 		"bootstrap.servers": c.bootstrap(), "group.id": "connect", "listeners": "http://" + address,

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 // The tests of franz-go that may skip themselves, by a part of the reason that they give.
@@ -91,7 +92,7 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 		switch {
 		case name == "":
 		case strings.Contains(output, "skipping validation"):
-			t.Errorf("%s met a stale commit, and so checked nothing:\n%s", name, lastLines(output))
+			t.Errorf("%s met a stale commit, and so checked nothing:\n%s", name, harness.LastLines(output))
 		case outcome == "pass" && strings.Contains(name, "/"):
 			subtests++
 		case outcome == "pass":
@@ -99,12 +100,12 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 		case outcome == "skip" && containsAny(output, franzGoSkips):
 			t.Log(output)
 		default:
-			t.Errorf("%s did not pass:\n%s", name, lastLines(output))
+			t.Errorf("%s did not pass:\n%s", name, harness.LastLines(output))
 		}
 	}
 	t.Logf("%d tests and %d subtests passed", tests, subtests)
 	if outcomes[""] != "pass" {
-		t.Fatalf("the package did not pass:\n%s", lastLines(printed[""]))
+		t.Fatalf("the package did not pass:\n%s", harness.LastLines(printed[""]))
 	}
 	for _, name := range []string{"TestGroupETL", "TestTxnEtl", "TestSCRAMAuth", "TestOAuthAuth"} {
 		if outcomes[name] != "pass" {

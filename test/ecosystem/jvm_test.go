@@ -33,7 +33,7 @@ func startJVM(t *testing.T, version, class string, properties map[string]string)
 	j.start()
 	t.Cleanup(func() {
 		if j.kill(); t.Failed() {
-			t.Logf("%s printed:\n%s", class, lastLines(j.output()))
+			t.Logf("%s printed:\n%s", class, harness.LastLines(j.output()))
 		}
 	})
 	return j

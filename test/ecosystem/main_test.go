@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -31,15 +30,11 @@ func runWithBinary(m *testing.M) error {
 	if err := errors.Join(harness.Require("kafka-"+harness.Kafka44), harness.Require("kafka-"+harness.Kafka41)); err != nil {
 		return err
 	}
-	dir, err := os.MkdirTemp("", "klamm-ecosystem-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	if klammBinary, err = rig.BuildKlamm(dir); err == nil {
+	return harness.WithKlamm("ecosystem", func(_, binary string) error {
+		klammBinary = binary
 		m.Run()
-	}
-	return err
+		return nil
+	})
 }
 
 // cluster is a set of brokers that ends with its test.
@@ -63,17 +58,7 @@ func startCluster(t *testing.T, program rig.Program, specs []rig.NodeSpec) clust
 // layOut returns a cluster that is not yet started.
 func layOut(t *testing.T, program rig.Program, specs []rig.NodeSpec) cluster {
 	t.Helper()
-	processes, err := rig.NewProcesses(program, t.TempDir(), specs)
-	must(t, err)
-	t.Cleanup(func() {
-		processes.Close()
-		for _, p := range processes.Nodes {
-			if t.Failed() {
-				t.Logf("%s node %d printed:\n%s", program.Name, p.ID, lastLines(p.Output()))
-			}
-		}
-	})
-	return cluster{processes, t}
+	return cluster{harness.LayOut(t, program, specs), t}
 }
 
 // start starts the nodes with these ids, or with none given all.
@@ -126,9 +111,4 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func lastLines(output string) string {
-	lines := strings.Split(output, "\n")
-	return strings.Join(lines[max(0, len(lines)-80):], "\n")
 }

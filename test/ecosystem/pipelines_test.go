@@ -84,7 +84,7 @@ func (p *pipeline) run(t *testing.T, cmd *exec.Cmd) {
 		_ = cmd.Process.Kill()
 		reading.Wait()
 		if _ = cmd.Wait(); t.Failed() {
-			t.Logf("%s printed:\n%s", p.name, lastLines(stderr.String()))
+			t.Logf("%s printed:\n%s", p.name, harness.LastLines(stderr.String()))
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package harness finds what test/install put on this machine, and starts Apache Kafka from it.
+// Package harness is what the suites share: what test/install put on this machine, Apache Kafka, and a built klamm.
 package harness
 
 import (

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -29,24 +28,17 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := runWithCluster(m); err != nil {
+	err := errors.Join(harness.Require("kafka-"+harness.Kafka44), harness.Require("kafka-"+harness.Kafka23), harness.Require("python"), harness.Require("node"))
+	if err == nil {
+		err = harness.WithKlamm("interop", func(dir, binary string) error { return runWithCluster(m, dir, binary) })
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func runWithCluster(m *testing.M) error {
-	err := errors.Join(harness.Require("kafka-"+harness.Kafka44), harness.Require("kafka-"+harness.Kafka23), harness.Require("python"), harness.Require("node"))
-	if err != nil {
-		return err
-	}
-	dir, err := os.MkdirTemp("", "klamm-interop-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	if klammBinary, err = rig.BuildKlamm(dir); err != nil {
-		return err
-	}
+func runWithCluster(m *testing.M, dir, binary string) (err error) {
+	klammBinary = binary
 	if cluster, err = rig.NewProcesses(rig.Klamm(klammBinary), dir, rig.Combined(3, nil)); err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"log"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,9 +19,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-io/klamm/internal/admin"
-	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 // patience bounds every wait.
@@ -31,15 +30,13 @@ const patience = time.Minute
 var klammBinary string
 
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "klamm-monitoring-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		klammBinary, err = rig.BuildKlamm(dir)
+	if err := harness.WithKlamm("monitoring", func(_, binary string) error {
+		klammBinary = binary
+		m.Run()
+		return nil
+	}); err != nil {
+		log.Fatal(err)
 	}
-	if err != nil {
-		log.Panic(err)
-	}
-	m.Run()
 }
 
 func must(t *testing.T, err error) {
@@ -60,13 +57,6 @@ func await(t *testing.T, check func() error) {
 	}
 }
 
-func freeAddress(t *testing.T) string {
-	port, release, err := node.ReservePort()
-	must(t, err)
-	t.Cleanup(release)
-	return fmt.Sprint("127.0.0.1:", port)
-}
-
 type cluster struct {
 	*rig.Processes
 	t      *testing.T
@@ -77,20 +67,11 @@ type cluster struct {
 
 // layOut gives each node an HTTP listener, and starts nothing.
 func layOut(t *testing.T, nodes int, properties map[string]string) *cluster {
-	processes, err := rig.NewProcesses(rig.Klamm(klammBinary), t.TempDir(), rig.Combined(nodes, nil))
-	must(t, err)
+	processes := harness.LayOut(t, rig.Klamm(klammBinary), rig.Combined(nodes, nil))
 	for _, p := range processes.Nodes {
-		p.Properties["http.listener"], p.Properties["log.dir.reserve.bytes"] = freeAddress(t), "0"
+		p.Properties["http.listener"], p.Properties["log.dir.reserve.bytes"] = harness.FreeAddress(t), "0"
 		maps.Copy(p.Properties, properties)
 	}
-	t.Cleanup(func() {
-		processes.Close()
-		for _, p := range processes.Nodes {
-			if t.Failed() {
-				t.Logf("node %d printed:\n%s", p.ID, p.Output())
-			}
-		}
-	})
 	return &cluster{Processes: processes, t: t}
 }
 

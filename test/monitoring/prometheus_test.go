@@ -53,7 +53,7 @@ func startPrometheus(t *testing.T, c *cluster) prometheus {
 	for _, p := range c.Nodes {
 		targets = append(targets, p.Properties["http.listener"])
 	}
-	dir, address := t.TempDir(), freeAddress(t)
+	dir, address := t.TempDir(), harness.FreeAddress(t)
 	config := strings.NewReplacer("15s", "1s", "localhost:9680", strings.Join(targets, `", "`)).Replace(shipped(t, "monitoring/prometheus.yml"))
 	must(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"), []byte(config), 0o600))
 	must(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), []byte(shipped(t, "monitoring/alerts.yml")), 0o600))

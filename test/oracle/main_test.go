@@ -30,22 +30,17 @@ const startTimeout = 3 * time.Minute
 var workDir, klammBinary string
 
 func TestMain(m *testing.M) {
-	if err := runSuite(m); err != nil {
+	err := errors.Join(harness.Require("kafka-"+harness.Kafka44), readDifferences())
+	if err == nil {
+		err = harness.WithKlamm("oracle", func(dir, binary string) error { return runSuite(m, dir, binary) })
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func runSuite(m *testing.M) (err error) {
-	if err := errors.Join(harness.Require("kafka-"+harness.Kafka44), readDifferences()); err != nil {
-		return err
-	}
-	if workDir, err = os.MkdirTemp("", "klamm-oracle-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(workDir)
-	if klammBinary, err = rig.BuildKlamm(workDir); err != nil {
-		return err
-	}
+func runSuite(m *testing.M, dir, binary string) error {
+	workDir, klammBinary = dir, binary
 	defer single.close()
 	defer triple.close()
 	defer guarded.close()
