@@ -52,6 +52,7 @@ The lost controllers must never start again with their old metadata. Changes tha
 			s.printf("What it held before is kept in %s.\n", kept)
 		}
 		s.printf("Start it, restart every broker, and then follow klamm cluster status.\n")
+		s.printf("Partitions wait for all their replicas, so for each broker that will not return: klamm cluster unregister --id ID\n")
 		return nil
 	})
 	return command
