@@ -110,7 +110,8 @@ func (h *Health) checkQuorum(ctx context.Context, c kmsg.Requestor) error {
 
 func (h *Health) checkBroker(ctx context.Context, broker kmsg.Requestor, b Broker) (hasAnswered bool) {
 	if b.Fenced {
-		h.problemf("Broker %d is down, or cannot reach the controllers. If it is gone for good: klamm cluster decommission %[1]d", b.ID)
+		h.problemf("Broker %d is down, or cannot reach the controllers. Start it, empty if its data is lost; "+
+			"or, to do without it for good: klamm cluster decommission %[1]d", b.ID)
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, brokerPatience)

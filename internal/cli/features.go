@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
@@ -179,7 +180,11 @@ func (f *featureChange) run(s *session, c *client.Client) error {
 			Feature: name, MaxVersionLevel: levels[name], UpgradeType: kind, AllowDowngrade: kind != featureUpgrade,
 		})
 	}
-	resp, err := req.RequestWith(s.ctx, c)
+	// It goes to the node whose levels were read, since a standby would direct it to its primary.
+	resp, err := req.RequestWith(s.ctx, c.Through(c.Seed))
+	if err == nil && resp.ErrorCode == kerr.NotController.Code {
+		resp, err = req.RequestWith(s.ctx, c)
+	}
 	if err == nil {
 		err = client.Refusal(resp.ErrorCode, resp.ErrorMessage)
 	}

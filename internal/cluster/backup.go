@@ -72,12 +72,14 @@ type RecoverOptions struct {
 // good. Other controllers join it with empty metadata directories, as learners. It returns the image that the
 // quorum starts from, and where the former directory, if any, was moved.
 func Recover(options RecoverOptions) (image *metadata.Image, keptDir string, err error) {
-	if options.Backup != nil {
-		image, err = ReadBackup(options.Backup)
-	} else {
-		own := newHistory()
-		err = quorum.ReadStopped(options.Files, options.Dir, options.NodeID, own.Restore, own.Apply)
-		image = own.image.Load()
+	own := newHistory()
+	err = quorum.ReadStopped(options.Files, options.Dir, options.NodeID, own.Restore, own.Apply)
+	if image = own.image.Load(); options.Backup != nil {
+		// The directory may well be unreadable, which is what a backup is for.
+		isReadable, kept := err == nil, image
+		if image, err = ReadBackup(options.Backup); err == nil && isReadable {
+			err = checkNotOutdated(image, kept, options.Dir)
+		}
 	}
 	switch {
 	case err != nil:
@@ -92,4 +94,17 @@ func Recover(options RecoverOptions) (image *metadata.Image, keptDir string, err
 	}
 	keptDir, err = quorum.Rebuild(options.Files, options.Dir, options.NodeID, image.ClusterID(), image.Index(), image.Snapshot())
 	return image, keptDir, err
+}
+
+// checkNotOutdated refuses a backup that would forget topics which a controller's own, later copy has.
+func checkNotOutdated(backup, own *metadata.Image, dir string) error {
+	if own.ClusterID() != backup.ClusterID() || own.Index() <= backup.Index() {
+		return nil
+	}
+	for topic := range own.Topics() {
+		if backup.TopicByID(topic.ID) == nil {
+			return fmt.Errorf("the backup lacks topic %s, which this controller's own, later copy has; recover without the backup, or first move %s away", topic.Name, dir)
+		}
+	}
+	return nil
 }

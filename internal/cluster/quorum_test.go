@@ -284,3 +284,21 @@ func TestADamagedBackupIsRefused(t *testing.T) {
 		t.Fatal("a flipped bit went unnoticed")
 	}
 }
+
+func TestABackupDoesNotReplaceALaterCopyThatHasMoreTopics(t *testing.T) {
+	c := newCluster(t, 7)
+	controller, broker := c.add(7, controllerOnly), c.add(1, brokerOnly)
+	c.awaitUnfenced(1)
+	backup, err := FetchBackup(c.ctx, viaBroker{broker.member})
+	must(t, err)
+	c.createTopic(broker, "later", 1, 1)
+	c.kill(controller)
+	options := RecoverOptions{Files: vfs.NewCache(controller.disk, 16), Dir: metadataDir, NodeID: 7, Backup: backup}
+	if _, _, err := Recover(options); err == nil || !strings.Contains(err.Error(), "lacks topic later") {
+		t.Fatalf("got %v", err)
+	}
+	options.Backup = nil
+	if image, _, err := Recover(options); err != nil || image.Topic("later") == nil {
+		t.Fatalf("the own copy was harmed: %v", err)
+	}
+}
