@@ -24,6 +24,9 @@ func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 	for _, program := range b.programs {
 		err := b.onFresh(ctx, program, 1, func(c *cluster) error {
 			t, err := c.createTopic(ctx, 1, map[string]string{"segment.bytes": "67108864"})
+			if err != nil {
+				return err
+			}
 			client := wire.NewClient(wire.DialTCP, c.Node(1).Address, "bench")
 			defer client.Close()
 			write := func(first, count int) error {
@@ -77,18 +80,6 @@ func measureCompaction(ctx context.Context, b *bench, _ []*cluster) error {
 		}
 	}
 	return nil
-}
-
-func (t *topic) configure(ctx context.Context, name, value string) error {
-	resp, err := ask[*kmsg.IncrementalAlterConfigsResponse](ctx, t.Node(1).Address, &kmsg.IncrementalAlterConfigsRequest{
-		Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: &value}},
-		}},
-	})
-	if err != nil {
-		return err
-	}
-	return kerr.ErrorForCode(resp.Resources[0].ErrorCode)
 }
 
 func (t *topic) awaitFirstRecord(ctx context.Context, client *wire.Client, offset int64) error {

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -68,23 +65,6 @@ func (c *cluster) runOutage(ctx context.Context, victim *rig.Process, cause outa
 	return stopped, errors.Join(t.awaitInSync(ctx), t.delete(ctx))
 }
 
-func (t *topic) awaitInSync(ctx context.Context) error {
-	return retry(ctx, func(ctx context.Context) error {
-		for _, via := range t.Nodes {
-			partitions, err := t.describe(ctx, via)
-			if err != nil {
-				return err
-			}
-			for _, p := range partitions {
-				if len(p.ISR) < len(p.Replicas) {
-					return fmt.Errorf("partition %d has the ISR %v", p.Partition, p.ISR)
-				}
-			}
-		}
-		return nil
-	})
-}
-
 // killAndWrite times from kill -9 until a connected, idempotent producer has had a new record acknowledged on
 // every partition.
 func killAndWrite(ctx context.Context, t *topic, victim *rig.Process) (time.Duration, error) {
@@ -139,27 +119,4 @@ func (t *topic) awaitLeadersWithout(ctx context.Context, victim, witness *rig.Pr
 		}
 		return nil
 	})
-}
-
-// measureKlammtest times what klammtest.NewCluster does.
-func measureKlammtest(ctx context.Context, b *bench, _ []*cluster) error {
-	for _, brokers := range []int{1, 3} {
-		var milliseconds []float64
-		for range 4 * b.rounds {
-			dir, err := os.MkdirTemp(b.dir, "local-")
-			if err != nil {
-				return err
-			}
-			start := time.Now()
-			c, err := node.StartLocal(ctx, node.LocalOptions{Brokers: brokers, Dir: dir, Logger: slog.New(slog.DiscardHandler)})
-			if err != nil {
-				return err
-			}
-			milliseconds = append(milliseconds, time.Since(start).Seconds()*1000)
-			c.Close()
-		}
-		_, text := spread("%.0f", milliseconds)
-		fmt.Printf("klammtest Klamm  %s ms until a cluster of %d is ready\n", text, brokers)
-	}
-	return nil
 }

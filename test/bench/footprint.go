@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/klamm-io/klamm/internal/node"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -62,4 +64,27 @@ func (b *bench) live(ctx context.Context, program rig.Program) (life [3]float64,
 		return life, err
 	}
 	return [...]float64{seconds[1] * 1e3, float64(idleMiB), seconds[5] * 1e3}, t.verify(ctx, written.records+2*int64(small.partitions))
+}
+
+// measureKlammtest times what klammtest.NewCluster does.
+func measureKlammtest(ctx context.Context, b *bench, _ []*cluster) error {
+	for _, brokers := range []int{1, 3} {
+		var milliseconds []float64
+		for range 4 * b.rounds {
+			dir, err := os.MkdirTemp(b.dir, "local-")
+			if err != nil {
+				return err
+			}
+			start := time.Now()
+			c, err := node.StartLocal(ctx, node.LocalOptions{Brokers: brokers, Dir: dir, Logger: slog.New(slog.DiscardHandler)})
+			if err != nil {
+				return err
+			}
+			milliseconds = append(milliseconds, time.Since(start).Seconds()*1000)
+			c.Close()
+		}
+		_, text := spread("%.0f", milliseconds)
+		fmt.Printf("klammtest Klamm  %s ms until a cluster of %d is ready\n", text, brokers)
+	}
+	return nil
 }

@@ -17,12 +17,8 @@ const settleMembers, settlePartitions = 500, 5000
 
 // createUnwritten makes a topic with one replica and no records: groups need only its metadata.
 func (c *cluster) createUnwritten(ctx context.Context, partitions int) (*topic, error) {
-	c.topics++
-	t := &topic{cluster: c, name: fmt.Sprintf("bench-%04d", c.topics)}
-	resp, err := ask[*kmsg.CreateTopicsResponse](ctx, c.Node(1).Address, rig.Topic{Name: t.name, Partitions: int32(partitions), Factor: 1}.CreateRequest())
-	if err == nil {
-		err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
-	}
+	t := c.nextTopic()
+	err := t.create(ctx, partitions, 1, nil)
 	for _, node := range c.Nodes {
 		if err == nil {
 			err = retry(ctx, func(ctx context.Context) error { return t.findLeaders(ctx, node) })
@@ -151,5 +147,3 @@ func checkSettled(ctx context.Context, node *rig.Process, group string, members 
 	}
 	return errors.New("the group is not stable")
 }
-
-const takeoverOffset = 7

@@ -17,6 +17,7 @@ import (
 
 const (
 	takeoverGroups, takeoverPartitions = 10_000, 100
+	takeoverOffset                     = 7
 	offsetsPartitions                  = 50 // both brokers' default
 )
 

@@ -27,7 +27,7 @@ type tail struct {
 }
 
 // latencyRound sends at a steady rate, whether or not the broker keeps up.
-func (w workload) latencyRound(ctx context.Context, t *topic, limit time.Duration, timed timer) (o outcome, err error) {
+func (w workload) latencyRound(ctx context.Context, t *topic, limit time.Duration) (o outcome, err error) {
 	l := &tail{frame: encodeFrame(rig.ProduceRequest(t.name, 0, -1, encodeBatch(w))), fetch: rig.FetchRequest(t.name, 1)}
 	l.fetch.MaxWaitMillis = 500
 	for _, s := range []**socket{&l.producer, &l.consumer} {
@@ -37,7 +37,7 @@ func (w workload) latencyRound(ctx context.Context, t *topic, limit time.Duratio
 		defer (*s).close()
 	}
 	records := int(limit.Seconds() * float64(w.perSecond))
-	if o, err = timed(func() (int64, error) {
+	if o, err = t.timed(func() (int64, error) {
 		return int64(records), l.run(ctx, records, time.Second/time.Duration(w.perSecond))
 	}); err != nil {
 		return o, err

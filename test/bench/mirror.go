@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/admin"
@@ -24,25 +23,6 @@ const (
 	mirroredPartitions = 4
 	mirroredBatches    = 8000 // for each partition
 )
-
-// fill writes that many of the batches, in turn, to each partition.
-func (t *topic) fill(ctx context.Context, count int, batches ...[]byte) error {
-	_, err := together(len(t.leaders), func(partition int) (int64, error) {
-		client := wire.NewClient(wire.DialTCP, t.leaders[partition], "bench")
-		defer client.Close()
-		for i := range count {
-			resp, err := client.Request(ctx, rig.ProduceRequest(t.name, int32(partition), -1, batches[i%len(batches)]))
-			if err == nil {
-				err = kerr.ErrorForCode(resp.(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode)
-			}
-			if err != nil {
-				return 0, err
-			}
-		}
-		return 0, nil
-	})
-	return err
-}
 
 // copier is one way to copy a topic.
 type copier struct {
@@ -134,10 +114,7 @@ func (c copier) copy(ctx context.Context, from *topic, round int, total int64) (
 func (t *topic) awaitRecords(ctx context.Context, partitions int, want int64) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
-	req := &kmsg.ListOffsetsRequest{Version: 5, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{Topic: t.name}}}
-	for p := range int32(partitions) {
-		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: -1})
-	}
+	req := t.endsRequest(partitions)
 	client := wire.NewClient(wire.DialTCP, t.Node(1).Address, "bench")
 	defer client.Close()
 	// It asks less often as time passes, so as to take next to nothing from a slow copier.

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
@@ -21,14 +20,8 @@ type wide []*topic
 
 func (c *cluster) createWide(ctx context.Context, partitions int) (w wide, err error) {
 	for range partitions / topicPartitions {
-		c.topics++
-		t := &topic{cluster: c, name: fmt.Sprintf("bench-%04d", c.topics)}
-		req := rig.Topic{Name: t.name, Partitions: topicPartitions, Factor: int16(len(c.Nodes))}.CreateRequest()
-		resp, err := ask[*kmsg.CreateTopicsResponse](ctx, c.Node(1).Address, req)
-		if err == nil {
-			err = kerr.ErrorForCode(resp.Topics[0].ErrorCode)
-		}
-		if err != nil {
+		t := c.nextTopic()
+		if err := t.create(ctx, topicPartitions, len(c.Nodes), nil); err != nil {
 			return nil, err
 		}
 		w = append(w, t)
@@ -105,11 +98,7 @@ func (c *cluster) holdMany(ctx context.Context, partitions int) error {
 
 // awaitEnds waits until a lone broker says of every partition that it has so many records.
 func (t *topic) awaitEnds(ctx context.Context, records int64) error {
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.Version, req.Topics = 5, []kmsg.ListOffsetsRequestTopic{{Topic: t.name}}
-	for p := range int32(topicPartitions) {
-		req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: p, CurrentLeaderEpoch: -1, Timestamp: -1})
-	}
+	req := t.endsRequest(topicPartitions)
 	return retry(ctx, func(ctx context.Context) error {
 		resp, err := ask[*kmsg.ListOffsetsResponse](ctx, t.Node(1).Address, req)
 		if err != nil {

@@ -15,9 +15,7 @@ type outcome struct {
 	p50, p99     time.Duration // 0 unless the round measures latency
 }
 
-// timer measures a run, which returns what it has counted.
-type timer func(run func() (int64, error)) (outcome, error)
-
+// timed measures a run, which returns what it has counted.
 func (c *cluster) timed(run func() (int64, error)) (o outcome, err error) {
 	unix.Sync() // no round pays for the writes of another
 	cpu, start := c.cpu(), time.Now()

@@ -31,9 +31,7 @@ func (c *cluster) addTLSListener() error {
 	node := c.Node(1)
 	keyFile := filepath.Join(node.Dir, "key.pem")
 	c.certificateFile = filepath.Join(node.Dir, "certificate.pem")
-	c.secureAddress, err = c.Reserve()
-	node.Properties["listeners"] += ",SSL://" + c.secureAddress
-	node.Properties["listener.security.protocol.map"] = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL"
+	c.secureAddress, err = c.AddListener(1, "SSL", "SSL")
 	node.Properties["ssl.keystore.type"], node.Properties["ssl.keystore.location"] = "PEM", keyFile
 	return errors.Join(err, signErr, secretErr, os.WriteFile(c.certificateFile, certificate, 0o600),
 		os.WriteFile(keyFile, append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret}), certificate...), 0o600))

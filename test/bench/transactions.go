@@ -31,7 +31,7 @@ func (w workload) transact(ctx context.Context, t *topic, producers []*kgo.Clien
 }
 
 // transactionRound times transact, once each producer has found its way, and reads back what was committed.
-func (w workload) transactionRound(ctx context.Context, t *topic, limit time.Duration, timed timer) (outcome, error) {
+func (w workload) transactionRound(ctx context.Context, t *topic, limit time.Duration) (outcome, error) {
 	producers := make([]*kgo.Client, w.connections)
 	for i := range producers {
 		producer, err := kgo.NewClient(kgo.SeedBrokers(t.leaders[0]), kgo.TransactionalID(fmt.Sprint("bench-", i)),
@@ -46,7 +46,7 @@ func (w workload) transactionRound(ctx context.Context, t *topic, limit time.Dur
 	if err != nil {
 		return outcome{}, err
 	}
-	o, err := timed(func() (int64, error) { return w.transact(ctx, t, producers, limit) })
+	o, err := t.timed(func() (int64, error) { return w.transact(ctx, t, producers, limit) })
 	if err != nil {
 		return o, err
 	}

@@ -79,9 +79,9 @@ func (w workload) round(ctx context.Context, c *cluster, limit time.Duration) (o
 	}
 	switch {
 	case w.isTransactional:
-		o, err = w.transactionRound(ctx, t, limit, c.timed)
+		o, err = w.transactionRound(ctx, t, limit)
 	case w.perSecond > 0:
-		o, err = w.latencyRound(ctx, t, limit, c.timed)
+		o, err = w.latencyRound(ctx, t, limit)
 	default:
 		if o, err = w.writeRound(ctx, t, limit); err == nil {
 			err = t.verify(ctx, o.records+int64(w.partitions))

@@ -16,10 +16,8 @@ import (
 	"github.com/klamm-io/klamm/test/harness"
 )
 
-// The tests of franz-go that may skip themselves, by a part of the reason that they give.
-var franzGoSkips = []string{
-	"broker still takes produce v2", // Kafka 4.4 advertises Produce from version 0 too
-}
+// franzGoSkip is part of the one reason for which a test may skip itself. Kafka 4.4 advertises Produce from version 0 too.
+const franzGoSkip = "broker still takes produce v2"
 
 // franzGoRace stops reading when it has records of two topics. It subscribes to __consumer_offsets besides its two, so
 // it fails whenever that topic's records arrive before one of theirs, on Kafka 4.4 too. It cannot pass without reading both.
@@ -97,7 +95,7 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 			subtests++
 		case outcome == "pass":
 			tests++
-		case outcome == "skip" && containsAny(output, franzGoSkips):
+		case outcome == "skip" && strings.Contains(output, franzGoSkip):
 			t.Log(output)
 		default:
 			t.Errorf("%s did not pass:\n%s", name, harness.LastLines(output))
@@ -112,13 +110,4 @@ func TestFranzGoPassesItsOwnTests(t *testing.T) {
 			t.Errorf("%s did not run", name)
 		}
 	}
-}
-
-func containsAny(text string, parts []string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
-		}
-	}
-	return false
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/test/harness"
@@ -90,6 +91,21 @@ func (c cluster) restart(id int) {
 func (c cluster) bootstrap() string { return strings.Join(c.Addrs(), ",") }
 
 func (c cluster) admin() *kadm.Client { return kadm.NewClient(rig.NewClient(c.t, c.Addrs())) }
+
+// overridesOf returns the settings that a topic has of its own.
+func overridesOf(ctx context.Context, admin *kadm.Client, topic string) (map[string]string, error) {
+	described, err := admin.DescribeTopicConfigs(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	overrides := map[string]string{}
+	for _, setting := range described[0].Configs {
+		if setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
+			overrides[setting.Key] = setting.MaybeValue()
+		}
+	}
+	return overrides, nil
+}
 
 // await waits until check returns nil.
 func await(t *testing.T, what string, check func() error) {

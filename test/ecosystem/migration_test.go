@@ -11,7 +11,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/vfs"
@@ -116,14 +115,8 @@ func TestMigrationFromALiveKafka(t *testing.T) {
 			}
 		}
 	}
-	described, err := here.DescribeTopicConfigs(ctx, "orders")
+	overrides, err := overridesOf(ctx, here, "orders")
 	must(t, err)
-	overrides := map[string]string{}
-	for _, setting := range described[0].Configs {
-		if setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
-			overrides[setting.Key] = setting.MaybeValue()
-		}
-	}
 	if !maps.Equal(overrides, map[string]string{"max.message.bytes": "2000000", "retention.ms": "3600000000"}) {
 		t.Errorf("the topic has the settings %v", overrides)
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/test/harness"
@@ -140,20 +139,11 @@ func (f *flow) awaitMirrored(retentionMs string) {
 	// A default of the source must not become a setting of the copy.
 	want := map[string]string{"retention.ms": retentionMs}
 	await(t, f.name+": the topic's settings", func() error {
-		described, err := admin.DescribeTopicConfigs(t.Context(), f.copy)
-		if err != nil {
-			return err
-		}
-		got := map[string]string{}
-		for _, setting := range described[0].Configs {
-			if setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
-				got[setting.Key] = setting.MaybeValue()
-			}
-		}
-		if !maps.Equal(got, want) {
+		got, err := overridesOf(t.Context(), admin, f.copy)
+		if err == nil && !maps.Equal(got, want) {
 			return fmt.Errorf("they are %v, want %v", got, want)
 		}
-		return nil
+		return err
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -146,7 +147,7 @@ func (s *strike) fillDisk() bool {
 	}
 	if s.hold(); s.IntN(3) == 0 {
 		s.killWhile(func() {}, n)
-		sleep(s.ctx, 500*time.Millisecond)
+		flow.Pause(s.ctx, 500*time.Millisecond)
 	}
 	return errors.Is(err, syscall.ENOSPC)
 }

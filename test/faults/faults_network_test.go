@@ -5,6 +5,8 @@ package faults
 import (
 	"slices"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // cutting returns the rules that cut each of some parties off from each of the others, one way.
@@ -41,7 +43,7 @@ func (s *strike) impair(rules []rule, meanwhile func()) (hasImpaired bool) {
 	meanwhile()
 	for _, i := range s.Perm(len(lifts)) {
 		hasImpaired = lifts[i]() || hasImpaired
-		sleep(s.ctx, s.between(0, 200*time.Millisecond/time.Duration(len(lifts))))
+		flow.Pause(s.ctx, s.between(0, 200*time.Millisecond/time.Duration(len(lifts))))
 	}
 	return hasImpaired
 }
@@ -85,7 +87,7 @@ func (s *strike) partitionAndKill() bool {
 	n := s.victim()
 	defer seize(n)()
 	return s.impair(cuttingBothWays(parties(n), parties(s.nodes()...)), func() {
-		sleep(s.ctx, s.between(50*time.Millisecond, 500*time.Millisecond))
+		flow.Pause(s.ctx, s.between(50*time.Millisecond, 500*time.Millisecond))
 		s.killWhile(s.hold, n)
 	})
 }
@@ -106,21 +108,21 @@ func (s *strike) loseReplies() (hasLost bool) {
 		rules[i].severs = true
 	}
 	for range 3 {
-		hasLost = s.impair(rules, func() { sleep(s.ctx, 100*time.Millisecond) }) || hasLost
-		sleep(s.ctx, 100*time.Millisecond)
+		hasLost = s.impair(rules, func() { flow.Pause(s.ctx, 100*time.Millisecond) }) || hasLost
+		flow.Pause(s.ctx, 100*time.Millisecond)
 	}
 	return hasLost
 }
 
 // holdRequests delivers requests after their clients have given up on them.
 func (s *strike) holdRequests() bool {
-	return s.impair(cutting([]party{anyClient}, parties(s.victim())), func() { sleep(s.ctx, s.between(clientTimeout, 2*clientTimeout)) })
+	return s.impair(cutting([]party{anyClient}, parties(s.victim())), func() { flow.Pause(s.ctx, s.between(clientTimeout, 2*clientTimeout)) })
 }
 
 // cutOffClient outlasts its session and its transaction, and so makes a zombie of it.
 func (s *strike) cutOffClient() bool {
 	client := []party{pick(s.Rand, s.clients)}
-	return s.impair(cuttingBothWays(client, parties(s.nodes()...)), func() { sleep(s.ctx, sessionTimeout+s.between(0, time.Second)) })
+	return s.impair(cuttingBothWays(client, parties(s.nodes()...)), func() { flow.Pause(s.ctx, sessionTimeout+s.between(0, time.Second)) })
 }
 
 func (s *strike) partitionSites() bool {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/metadata"
 )
 
@@ -138,7 +139,7 @@ func awaitRoleInLogs(ctx context.Context, logs []*os.File, role metadata.Role) b
 		return strings.Contains(strings.ReplaceAll(string(news), `"`, ""), " role="+role.String())
 	}
 	for isWaiting := true; isWaiting; {
-		if isWaiting = sleep(ctx, time.Millisecond); slices.ContainsFunc(logs, hasNews) {
+		if isWaiting = flow.Pause(ctx, time.Millisecond); slices.ContainsFunc(logs, hasNews) {
 			return true
 		}
 	}

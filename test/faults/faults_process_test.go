@@ -5,6 +5,8 @@ package faults
 import (
 	"errors"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // seize keeps other faults off the nodes, which must be in their order, until it is undone.
@@ -30,7 +32,7 @@ func (s *strike) killWhile(meanwhile func(), nodes ...*node) bool {
 	meanwhile()
 	for _, i := range s.Perm(len(nodes)) {
 		if s.restart(nodes[i]); len(nodes) > 1 {
-			sleep(s.ctx, s.between(0, 200*time.Millisecond))
+			flow.Pause(s.ctx, s.between(0, 200*time.Millisecond))
 		}
 	}
 	return true
@@ -61,7 +63,7 @@ func (s *strike) killInRecovery() bool {
 	defer seize(n)()
 	for range 4 {
 		s.killWhile(func() {}, n)
-		sleep(s.ctx, s.between(10*time.Millisecond, 200*time.Millisecond))
+		flow.Pause(s.ctx, s.between(10*time.Millisecond, 200*time.Millisecond))
 	}
 	return true
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/wire"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 const (
@@ -171,20 +172,11 @@ func TestANodeOutlastsAFloodWithinItsMemoryWhileAClientWorks(t *testing.T) {
 	program := klamm(t)
 	t.Setenv("GOMEMLIMIT", strconv.Itoa(capBytes/8*5))
 	t.Setenv("GOMAXPROCS", "2")
-	c, err := rig.NewProcesses(rig.Klamm(program), t.TempDir(), rig.Combined(1, map[string]string{"offsets.topic.num.partitions": "1"}))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(c.Close)
+	c := harness.LayOut(t, rig.Klamm(program), rig.Combined(1, map[string]string{"offsets.topic.num.partitions": "1"}))
 	if err := c.Start(rig.Context(t)); err != nil {
 		t.Fatal(err)
 	}
 	node := c.Node(1)
-	defer func() {
-		if t.Failed() {
-			t.Logf("%.2000s", node.Output())
-		}
-	}()
 	admin := rig.Dial(t, node.Address)
 	for _, topic := range []rig.Topic{{Name: "good"}, {Name: "bombs"}, {Name: "long"}, {Name: "wide", Partitions: 20_000}} {
 		admin.Create(topic)

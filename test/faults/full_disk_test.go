@@ -18,6 +18,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/batch"
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 // mount returns a new file system of 256 MiB. That takes root.
@@ -66,13 +67,8 @@ func TestAFullDiskThatHoldsTheMetadataToo(t *testing.T) {
 }
 
 func fillUp(t *testing.T, binary, disk string) {
-	c, err := rig.NewProcesses(rig.Klamm(binary), t.TempDir(), rig.Combined(1, map[string]string{"log.dirs": filepath.Join(disk, "data")}))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer c.Close()
+	c := harness.LayOut(t, rig.Klamm(binary), rig.Combined(1, map[string]string{"log.dirs": filepath.Join(disk, "data")}))
 	node, hog := c.Node(1), filepath.Join(disk, "hog")
-	defer func() { t.Log(node.Output()) }()
 	conn := func() *rig.Conn { return rig.Dial(t, node.Address) }
 	start := func() {
 		if err := c.Start(rig.Context(t)); err != nil {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 const paceTick = 20 * time.Millisecond
@@ -18,7 +20,7 @@ type pace struct {
 }
 
 func (p *pace) follow(ctx context.Context) {
-	for began := time.Now(); sleep(ctx, paceTick); began = time.Now() {
+	for began := time.Now(); flow.Pause(ctx, paceTick); began = time.Now() {
 		p.lateness.Store((15*p.lateness.Load() + int64(time.Since(began)-paceTick)) / 16)
 		p.ticks.Add(1)
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/klamm-io/klamm/internal/flow"
 )
 
 // trait says when a fault can be made.
@@ -84,7 +86,7 @@ type strike struct {
 
 // hold lets the fault last.
 func (s *strike) hold() {
-	if sleep(s.ctx, s.between(200*time.Millisecond, 1600*time.Millisecond)); s.outlastsProgress {
+	if flow.Pause(s.ctx, s.between(200*time.Millisecond, 1600*time.Millisecond)); s.outlastsProgress {
 		s.awaitProgress()
 	}
 }
@@ -141,7 +143,7 @@ func (r *round) makeFaults(random *rand.Rand) {
 }
 
 func (s *strike) make(f fault) {
-	sleep(s.ctx, s.between(0, 300*time.Millisecond))
+	flow.Pause(s.ctx, s.between(0, 300*time.Millisecond))
 	s.note("begin %s", f.name)
 	if !f.inflict(s) {
 		s.note("no %s took place", f.name)

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
@@ -51,7 +52,7 @@ func startChurn(t *testing.T, seeds []string) (stop func()) {
 		running.Go(func() {
 			var failures []error
 			n := 0
-			for ; sleep(churning, visitor.pause); n++ {
+			for ; flow.Pause(churning, visitor.pause); n++ {
 				v := visit{seeds: seeds, n: n}
 				v.ctx, v.vanish = context.WithTimeout(t.Context(), rig.Patience)
 				if err := visitor.do(v); err != nil {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/klamm-io/klamm/internal/rig"
+	"github.com/klamm-io/klamm/test/harness"
 )
 
 var soakTime = flag.Duration("soak", 0, "how long to run churning clients, such as 30m; under 6m the nodes are still warming up")
@@ -72,15 +73,9 @@ func TestNothingGrowsInASoak(t *testing.T) {
 	if *soakTime == 0 {
 		t.Skip("it takes -soak")
 	}
-	c, err := rig.NewProcesses(rig.Klamm(klamm(t)), t.TempDir(), rig.Combined(3, forgetful))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer c.Close()
+	c := harness.LayOut(t, rig.Klamm(klamm(t)), rig.Combined(3, forgetful))
 	for _, n := range c.Nodes {
-		if n.Properties["http.listener"], err = c.Reserve(); err != nil {
-			t.Fatal(err)
-		}
+		n.Properties["http.listener"] = harness.FreeAddress(t)
 		t.Logf("node %d has its profiles at http://%s/debug/pprof/", n.ID, n.Properties["http.listener"])
 	}
 	if err := c.Start(rig.Context(t)); err != nil {

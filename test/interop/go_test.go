@@ -14,13 +14,6 @@ import (
 	"github.com/klamm-io/klamm/internal/rig"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func split(record string) (key, value []byte) {
 	k, v, _ := strings.Cut(record, ":")
 	return []byte(k), []byte(v)

@@ -148,3 +148,10 @@ func (c client) test(t *testing.T) {
 		t.Errorf("the group has not committed everything: %+v (%v)", lag, err)
 	}
 }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -127,9 +127,9 @@ func (b *browser) awaitValue(expression, pattern string) string {
 func (b *browser) awaitTrue(expression string) { b.t.Helper(); b.awaitValue(expression, "^true$") }
 
 // sees waits until the visible text of some elements, with its spaces folded, matches a pattern.
-func (b *browser) sees(selector, pattern string) string {
+func (b *browser) sees(selector, pattern string) {
 	b.t.Helper()
-	return b.awaitValue(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText).join(" ").replace(/\s+/g, " ").trim()`, selector), pattern)
+	b.awaitValue(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.innerText).join(" ").replace(/\s+/g, " ").trim()`, selector), pattern)
 }
 
 func (b *browser) counts(selector string, want int) {

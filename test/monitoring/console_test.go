@@ -24,12 +24,12 @@ type tour struct {
 
 func TestConsoleInChromium(t *testing.T) {
 	t.Parallel()
-	x := tour{startCluster(t, 3, nil), newBrowser(t), t}
+	x := tour{startCluster(t, 3), newBrowser(t), t}
 	x.emptyCluster()
 	x.createsATopic()
-	x.create("payments", 3, 3, nil)
-	x.create("shipments", 3, 3, nil)
-	x.create("page-views", 12, 2, nil)
+	x.create("payments", 3, 3)
+	x.create("shipments", 3, 3)
+	x.create("page-views", 12, 2)
 	x.keepBusy("billing", "payments", "shipments", "page-views")
 	x.producesAndBrowses()
 	x.tails()

@@ -10,9 +10,9 @@ import (
 
 func TestLinksInChromium(t *testing.T) {
 	t.Parallel()
-	hub, east, west := startCluster(t, 1, nil), startCluster(t, 1, nil), startCluster(t, 1, nil)
+	hub, east, west := startCluster(t, 1), startCluster(t, 1), startCluster(t, 1)
 	for name, source := range map[string]*cluster{"east": east, "west": west} {
-		source.create("orders", 2, 1, nil)
+		source.create("orders", 2, 1)
 		source.write(&kgo.Record{Topic: "orders", Value: []byte("from the " + name)})
 		hub.link(admin.LinkCommand{Verb: admin.LinkCreate, Name: name, Source: &source.Node(1).Address, Prefix: name + "."})
 	}
@@ -38,7 +38,7 @@ func TestLinksInChromium(t *testing.T) {
 
 	_, err := east.admin.DeleteTopic(t.Context(), "orders")
 	must(t, err)
-	east.create("orders", 2, 1, nil)
+	east.create("orders", 2, 1)
 	b.open(hub.url(1) + "/link?name=east")
 	b.sees("#summary", "State Halted")
 	b.sees("#troubles", "east.orders, partition 0 .*deleted")

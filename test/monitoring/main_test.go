@@ -75,8 +75,8 @@ func layOut(t *testing.T, nodes int, properties map[string]string) *cluster {
 	return &cluster{Processes: processes, t: t}
 }
 
-func startCluster(t *testing.T, nodes int, properties map[string]string) *cluster {
-	c := layOut(t, nodes, properties)
+func startCluster(t *testing.T, nodes int) *cluster {
+	c := layOut(t, nodes, nil)
 	c.start()
 	c.client = rig.NewClient(t, c.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	c.admin = kadm.NewClient(c.client)
@@ -112,9 +112,9 @@ func (c *cluster) url(id int) string {
 	return "http://" + address
 }
 
-func (c *cluster) create(topic string, partitions int32, replicas int16, settings map[string]*string) {
+func (c *cluster) create(topic string, partitions int32, replicas int16) {
 	c.t.Helper()
-	_, err := c.admin.CreateTopic(c.t.Context(), partitions, replicas, settings, topic)
+	_, err := c.admin.CreateTopic(c.t.Context(), partitions, replicas, nil, topic)
 	must(c.t, err)
 }
 

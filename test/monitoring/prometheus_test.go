@@ -122,7 +122,7 @@ func (p prometheus) alerts(want string) {
 // exercise does something that each metric counts.
 func (c *cluster) exercise() {
 	t := c.t
-	c.create("payments", 3, 3, nil)
+	c.create("payments", 3, 3)
 	c.keepBusy("billing", "payments")
 	_, err := c.admin.AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{
 		Entity: kadm.ClientQuotaEntity{{Type: "client-id", Name: new("greedy")}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 50_000}},
@@ -135,15 +135,15 @@ func (c *cluster) exercise() {
 	rig.ExpectCode(t, conn.Produce(rig.ProduceRequest("none", 0, 1, nil)).ErrorCode, kerr.UnknownTopicOrPartition)
 	rig.ExpectCode(t, conn.Fetch(rig.FetchRequest("none", 0)).ErrorCode, kerr.UnknownTopicOrPartition)
 
-	source := startCluster(t, 1, nil)
-	source.create("mirrored", 1, 1, nil)
+	source := startCluster(t, 1)
+	source.create("mirrored", 1, 1)
 	source.write(&kgo.Record{Topic: "mirrored"})
 	c.link(admin.LinkCommand{Verb: admin.LinkCreate, Name: "east", Source: &source.Node(1).Address})
 }
 
 func TestPrometheusScrapesACluster(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, 3, nil)
+	c := startCluster(t, 3)
 	p := startPrometheus(t, c)
 	c.exercise()
 	p.answers(`sum(up) == 3`, `sum(rate(klamm_topic_received_records_total{topic="payments"}[1m])) > 0`)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTenThousandTopicsArePagedAndTheirSeriesBounded(t *testing.T) {
-	c := startCluster(t, 1, nil)
+	c := startCluster(t, 1)
 	web := rig.NewWeb(t, c.url(1))
 	var names []string
 	for i := range 10_000 {

@@ -161,3 +161,22 @@ func TestDescribeLogDirs(t *testing.T) {
 		s.check("none", &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{}}, space)
 	})
 }
+
+func TestUnregisterController(t *testing.T) {
+	single.eachVersion(t, kmsg.UnregisterController, func(s *side, _ int16) {
+		s.check("unknown", &kmsg.UnregisterControllerRequest{ControllerID: 9})
+		s.check("active", &kmsg.UnregisterControllerRequest{ControllerID: 1})
+	})
+}
+
+func TestDescribeControllers(t *testing.T) {
+	single.compare(t, func(s *side) {
+		conn := rig.Dial(s.t, s.cluster.Node(1).ControllerAddress)
+		for version := range int16(3) {
+			for kind := range int8(4) {
+				resp := rig.Ask[*kmsg.DescribeClusterResponse](conn, &kmsg.DescribeClusterRequest{Version: version, EndpointType: kind})
+				s.note(fmt.Sprintf("v%d, type %d", version, kind), []int{int(resp.ErrorCode), int(resp.EndpointType), int(resp.ControllerID), len(resp.Brokers)})
+			}
+		}
+	})
+}

@@ -202,3 +202,25 @@ func TestListConfigResources(t *testing.T) {
 		}
 	})
 }
+
+func TestGroupSettings(t *testing.T) {
+	const kind, session, interval = kmsg.ConfigResourceTypeGroupConfig, "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"
+	single.compare(t, func(s *side) {
+		group := s.name("g")
+		s.check("all", describeConfigs(kind, group), differs("group-settings", `^Resources\[g\].Configs\[(share|streams|errors|consumer.assignor)\.`))
+		s.check("no name", describeConfigs(kind, ""))
+		s.check("set for no name", alterIncrementally(kind, "", setting(session, "50000")))
+		for _, op := range []configOp{
+			setting(session, "44999"), setting(session, "60001"), setting(session, "soon"), setting(interval, "4999"), setting("nonsense", "1"),
+			setting("consumer.assignment.interval.ms", "15001"), setting(session, "50000"),
+		} {
+			s.check(op.Name+"="+*op.Value, alterIncrementally(kind, group, op))
+		}
+		s.await(describeConfigs(kind, group, session), `Value="50000"`)
+		s.check("set", describeConfigs(kind, group, session, interval))
+		s.check("listed", &kmsg.ListConfigResourcesRequest{ResourceTypes: []int8{int8(kind)}})
+		s.check("a share group's", with(alterIncrementally(kind, group, setting("share.session.timeout.ms", "50000")),
+			func(r *kmsg.IncrementalAlterConfigsRequest) { r.ValidateOnly = true }), differs("group-settings", `=INVALID_CONFIG`))
+		s.check("removed", alterIncrementally(kind, group, configOp{Name: session, Op: kmsg.IncrementalAlterConfigOpDelete}))
+	})
+}

@@ -97,24 +97,3 @@ func TestUsersAreManagedAlike(t *testing.T) {
 			differs("both-credentials", `ErrorCode=NONE`))
 	})
 }
-
-func securityTools(u *user) {
-	const list = "acls --list --resource-pattern-type match --topic @t --group @g --transactional-id @x"
-	u.runUnordered("acls --add --allow-principal User:a --allow-principal User:b --operation Read --operation describeconfigs --topic @t")
-	u.runUnordered("acls --add --deny-principal User:c --deny-host 10.0.0.1 --group @ --resource-pattern-type prefixed")
-	u.runUnordered("acls --add --allow-principal User:@p --producer --idempotent --topic @t --transactional-id @x")
-	u.runUnordered("acls --add --allow-principal User:q --consumer --topic @t --group @g")
-	u.runUntil(`User:q`, "acls --list --group @g")
-	u.run("acls --add --allow-principal User:q --operation read --group @g")
-	u.runUnordered(list)
-	u.runUnordered("acls --list --principal User:@p")
-	u.run("acls --remove --force --allow-principal User:@p --producer --idempotent --topic @t --transactional-id @x")
-	u.run("acls --remove --force --allow-principal User:a --operation Read --topic @t")
-	u.run("acls --remove --force --group @g --resource-pattern-type match")
-	u.runUntil(`\A\z`, "acls --list --group @g")
-	u.runUnordered(list)
-
-	u.run("configs --alter --user @u --add-config SCRAM-SHA-512=[iterations=8192,password=secret]")
-	u.runUntil(`8192`, "configs --describe --user @u")
-	u.run("configs --alter --user @u --delete-config SCRAM-SHA-512")
-}

@@ -26,7 +26,7 @@ func TestMirrorMakerCopiesBetweenKafkaAndKlamm(t *testing.T) {
 			source.pin(kmsg.OffsetCommit, 8)
 			source.await(&kmsg.OffsetCommitRequest{Group: group, Generation: -1, Topics: []kmsg.OffsetCommitRequestTopic{
 				{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 2, LeaderEpoch: -1}}},
-			}}, `ErrorCode=(NONE|0)$`)
+			}}, `ErrorCode=NONE$`)
 
 			mirror := exec.Command(klammBinary, "mirror-maker", "--include", topic, "--exactly-once", "--sync-groups", group)
 			for flag, s := range map[string]*side{"--consumer.config": source, "--producer.config": destination} {

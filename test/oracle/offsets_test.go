@@ -77,7 +77,7 @@ func TestOffsetCommit(t *testing.T) {
 }
 
 func TestOffsetFetch(t *testing.T) {
-	single.eachVersion(t, kmsg.OffsetFetch, func(s *side, version int16) {
+	single.eachVersion(t, kmsg.OffsetFetch, func(s *side, _ int16) {
 		a, b, m := s.create(rig.Topic{Name: "a", Partitions: 2}), s.create(rig.Topic{Name: "b"}), s.newGroup("g")
 		s.ask(m.commit(a, 0, 7))
 		s.ask(m.commit(b, 0, 8))

@@ -165,14 +165,3 @@ func TestThrottles(t *testing.T) {
 		remove()
 	})
 }
-
-func TestMaxDecompressedMessageBytes(t *testing.T) {
-	single.compare(t, func(s *side) {
-		a := s.create(rig.Topic{Name: "a", Config: map[string]string{"retention.ms": "-1", "max.decompressed.message.bytes": "1000"}})
-		for _, codec := range []batch.Codec{batch.None, batch.Gzip} {
-			for size := 992; size <= 994; size++ {
-				s.check(fmt.Sprint(codec, " ", size), a.produce(0, encode(batch.NoProducer, codec, records("a", strings.Repeat("x", size))...)))
-			}
-		}
-	})
-}

@@ -98,7 +98,7 @@ func (s *side) check(label string, req kmsg.Request, rules ...rule) kmsg.Respons
 
 // later is check for a request that waits for others. It goes on a connection of its own, and becomes a step when the
 // returned function is called.
-func (s *side) later(label string, req kmsg.Request, rules ...rule) func() kmsg.Response {
+func (s *side) later(label string, req kmsg.Request) func() kmsg.Response {
 	conn, req, done := rig.Dial(s.t, s.address()), s.versioned(req), make(chan struct{})
 	var resp kmsg.Response
 	var err error
@@ -109,7 +109,7 @@ func (s *side) later(label string, req kmsg.Request, rules ...rule) func() kmsg.
 	s.t.Cleanup(func() { <-done })
 	return func() kmsg.Response {
 		<-done
-		return s.noteReply(label, req, resp, err, rules)
+		return s.noteReply(label, req, resp, err, nil)
 	}
 }
 

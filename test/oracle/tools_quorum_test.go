@@ -1,14 +1,5 @@
 package oracle
 
-import (
-	"fmt"
-	"testing"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/klamm-io/klamm/internal/rig"
-)
-
 func quorumTools(u *user) {
 	const (
 		numbers = `-?\b\d+\b`
@@ -39,23 +30,4 @@ func quorumTools(u *user) {
 			u.t.Errorf("features upgrade --release-version printed\n%s(%v), and not\n%s(%v)", got, err, want, wantErr)
 		}
 	}
-}
-
-func TestUnregisterController(t *testing.T) {
-	single.eachVersion(t, kmsg.UnregisterController, func(s *side, _ int16) {
-		s.check("unknown", &kmsg.UnregisterControllerRequest{ControllerID: 9})
-		s.check("active", &kmsg.UnregisterControllerRequest{ControllerID: 1})
-	})
-}
-
-func TestDescribeControllers(t *testing.T) {
-	single.compare(t, func(s *side) {
-		conn := rig.Dial(s.t, s.cluster.Node(1).ControllerAddress)
-		for version := range int16(3) {
-			for kind := range int8(4) {
-				resp := rig.Ask[*kmsg.DescribeClusterResponse](conn, &kmsg.DescribeClusterRequest{Version: version, EndpointType: kind})
-				s.note(fmt.Sprintf("v%d, type %d", version, kind), []int{int(resp.ErrorCode), int(resp.EndpointType), int(resp.ControllerID), len(resp.Brokers)})
-			}
-		}
-	})
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // TestTools plays each script four times. Klamm's tools must print what Kafka's do on each broker, and Kafka's tools
@@ -18,26 +17,21 @@ func TestTools(t *testing.T) {
 	for _, c := range []struct {
 		name          string
 		pair          *pair
-		needs         kmsg.Key
 		brokersDiffer string // the commands whose output is not compared between brokers
 		script        func(u *user)
 	}{
-		{"topics", single, kmsg.CreateTopics, `--all|api-versions`, topicTools},
-		{"records", single, kmsg.Produce, `^$`, recordTools},
-		{"groups", single, kmsg.JoinGroup, `^$`, groupTools},
-		{"new-groups", single, kmsg.ConsumerGroupDescribe, `^$`, newGroupTools},
-		{"load", single, kmsg.ListTransactions, `^$`, loadTools},
-		{"deletion", single, kmsg.DeleteRecords, `^$`, deletionTools},
-		{"quotas", single, kmsg.AlterClientQuotas, `^$`, quotaTools},
-		{"security", guarded, kmsg.CreateACLs, `^$`, securityTools},
-		{"moves", triple, kmsg.AlterPartitionAssignments, `^$`, moveTools},
-		{"quorum", triple, kmsg.DescribeQuorum, `features .*describe|api-versions`, quorumTools},
+		{"topics", single, `--all|api-versions`, topicTools},
+		{"records", single, `^$`, recordTools},
+		{"groups", single, `^$`, groupTools},
+		{"new-groups", single, `^$`, newGroupTools},
+		{"load", single, `^$`, loadTools},
+		{"deletion", single, `^$`, deletionTools},
+		{"quotas", single, `^$`, quotaTools},
+		{"security", guarded, `^$`, securityTools},
+		{"moves", triple, `^$`, moveTools},
+		{"quorum", triple, `features .*describe|api-versions`, quorumTools},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if p := c.pair.start(t); p.shared[c.needs] == nil { // the tools must still work on Kafka
-				newSide(t, p, p.kafka).compareTools(java, c.script)
-				return
-			}
 			c.pair.compare(t, func(s *side) {
 				for _, p := range s.compareTools(java, c.script) {
 					s.note(p.command, p.lines, varies(`.`).when(regexp.MustCompile(c.brokersDiffer).MatchString(p.command)))
@@ -202,4 +196,25 @@ func (u *user) join(options ...kgo.Opt) *kgo.Client {
 		u.t.Fatal(err)
 	}
 	return member
+}
+
+func securityTools(u *user) {
+	const list = "acls --list --resource-pattern-type match --topic @t --group @g --transactional-id @x"
+	u.runUnordered("acls --add --allow-principal User:a --allow-principal User:b --operation Read --operation describeconfigs --topic @t")
+	u.runUnordered("acls --add --deny-principal User:c --deny-host 10.0.0.1 --group @ --resource-pattern-type prefixed")
+	u.runUnordered("acls --add --allow-principal User:@p --producer --idempotent --topic @t --transactional-id @x")
+	u.runUnordered("acls --add --allow-principal User:q --consumer --topic @t --group @g")
+	u.runUntil(`User:q`, "acls --list --group @g")
+	u.run("acls --add --allow-principal User:q --operation read --group @g")
+	u.runUnordered(list)
+	u.runUnordered("acls --list --principal User:@p")
+	u.run("acls --remove --force --allow-principal User:@p --producer --idempotent --topic @t --transactional-id @x")
+	u.run("acls --remove --force --allow-principal User:a --operation Read --topic @t")
+	u.run("acls --remove --force --group @g --resource-pattern-type match")
+	u.runUntil(`\A\z`, "acls --list --group @g")
+	u.runUnordered(list)
+
+	u.run("configs --alter --user @u --add-config SCRAM-SHA-512=[iterations=8192,password=secret]")
+	u.runUntil(`8192`, "configs --describe --user @u")
+	u.run("configs --alter --user @u --delete-config SCRAM-SHA-512")
 }
