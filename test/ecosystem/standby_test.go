@@ -84,9 +84,12 @@ func TestClientsCarryOnThroughSwitchoversAndACrashAtEachStep(t *testing.T) {
 			results[topic] = storedValues(t, primary, p.name+topic)
 		}
 		for name, values := range results {
+			if len(values) == 0 || len(values) != len(results["send"]) {
+				t.Fatalf("%s: %s has %d values of %d", p.name, name, len(values), len(results["send"]))
+			}
 			for i, value := range slices.Sorted(slices.Values(values)) {
-				if value != i || len(values) != len(results["send"]) {
-					t.Fatalf("%s: %s has %d values of %d, and value %d in place %d", p.name, name, len(values), len(results["send"]), value, i)
+				if value != i {
+					t.Fatalf("%s: %s has value %d in place %d", p.name, name, value, i)
 				}
 			}
 		}

@@ -140,6 +140,18 @@ func TestEachMutantStillFitsTheSource(t *testing.T) {
 	}
 }
 
+func TestEachAlarmStillFitsTheSource(t *testing.T) {
+	names, _ := filepath.Glob("../../internal/*/*.go")
+	for _, words := range wordsOfLoss {
+		if !slices.ContainsFunc(names, func(name string) bool {
+			source, _ := os.ReadFile(name)
+			return !strings.HasSuffix(name, "_test.go") && strings.Contains(string(source), words)
+		}) {
+			t.Errorf("no node logs %q", words)
+		}
+	}
+}
+
 func TestEachMutantIsCaught(t *testing.T) {
 	if !*runMutants {
 		t.Skip("it takes -mutants")

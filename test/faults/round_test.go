@@ -200,11 +200,14 @@ func (r *round) count(workload string) {
 	r.done[workload]++
 }
 
+// wordsOfLoss are in what a node logs when it knows of one.
+var wordsOfLoss = []string{"dropping committed records", "acknowledged records may be lost"}
+
 // readAlarms looks for what no node logs unless records are lost, or it has a bug.
 func (r *round) readAlarms(s *site) {
 	for _, n := range s.nodes {
 		for line := range strings.Lines(n.Output()) {
-			if strings.Contains(line, "dropping committed records") || strings.Contains(line, "acknowledged records may be lost") {
+			if slices.ContainsFunc(wordsOfLoss, func(words string) bool { return strings.Contains(line, words) }) {
 				r.alarmOfLoss("%v logs: %s", n, strings.TrimSpace(line))
 			} else if strings.HasPrefix(line, "panic:") || strings.HasPrefix(line, "fatal error:") || strings.Contains(line, "DATA RACE") {
 				r.alarm("%v prints: %s", n, strings.TrimSpace(line))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,7 +73,8 @@ func TestClientsReadACompactedLog(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := c(t, topic, topic+name, 3)
-			if len(got) < 2 || got[0] != "c:"+padding+"2" || got[len(got)-1] != last {
+			isTombstone := func(line string) bool { return strings.HasPrefix(line, "gone") && !strings.Contains(line, padding) }
+			if !slices.Equal(slices.DeleteFunc(slices.Clone(got), isTombstone), []string{"c:" + padding + "2", last}) {
 				t.Fatalf("got %.10q", got)
 			}
 		})

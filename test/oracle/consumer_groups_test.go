@@ -73,6 +73,9 @@ func (s *side) noteRecords(label, group string, t topic) {
 			return nil
 		})
 	}
+	if len(values) == 0 {
+		s.t.Errorf("%s: no record of group %s is stored", label, group)
+	}
 	for _, key := range []string{"5 a", "7 a", "8 a", "5 b", "7 b", "8 b"} {
 		s.note(label+" "+key, strings.ReplaceAll(values[key], fmt.Sprintf("%x", t.name), "<topic>"))
 	}
