@@ -20,7 +20,7 @@ import (
 	"github.com/klamm-io/klamm/klammtest"
 )
 
-// site is a cluster of one, as a test of mirrors sees it.
+// site is a cluster, as a test of mirrors sees it.
 type site struct {
 	*klammtest.Cluster
 	t      *testing.T
@@ -36,13 +36,13 @@ func newSites(t *testing.T, pairs ...string) (a, b *site) {
 	for pair := range slices.Chunk(pairs, 2) {
 		settings[pair[0]] = pair[1]
 	}
-	sites := make([]*site, 2)
-	for i := range sites {
-		cluster := klammtest.NewCluster(t, 1, klammtest.WithSettings(settings))
-		client := rig.NewClient(t, cluster.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-		sites[i] = &site{Cluster: cluster, t: t, client: client, admin: kadm.NewClient(client)}
-	}
-	return sites[0], sites[1]
+	return newSite(t, 1, settings), newSite(t, 1, settings)
+}
+
+func newSite(t *testing.T, brokers int, settings map[string]string) *site {
+	cluster := klammtest.NewCluster(t, brokers, klammtest.WithSettings(settings))
+	client := rig.NewClient(t, cluster.Addrs(), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	return &site{Cluster: cluster, t: t, client: client, admin: kadm.NewClient(client)}
 }
 
 func (s *site) must(err error) {
@@ -383,6 +383,19 @@ func TestAnExactlyOnceMirrorRepeatsNothingOfATopicThatWasOutOfSight(t *testing.T
 	a.must(err)
 	rig.Dial(t, a.Addr(1)).Write("t", 0, "after") // the client remembers the refusal
 	b.expect("t", 0, "before", "after")
+}
+
+func TestAnExactlyOnceMirrorWaitsForCheckpointsThatHaveNoLeader(t *testing.T) {
+	t.Parallel()
+	a, b := newSite(t, 1, nil), newSite(t, 3, nil)
+	a.create(rig.Topic{Name: "t"})
+	a.write("t", 0, "copied")
+	b.create(rig.Topic{Name: "t", Replicas: [][]int32{{1}}})
+	b.create(rig.Topic{Name: "__klamm_mirror_checkpoints", Replicas: [][]int32{{3}}})
+	b.Kill(3)
+	a.mirrorTo(b, "--exactly-once", "--offset.commit.interval.ms=20", "--include", "t").awaitOutput(t, "waiting for the checkpoints")
+	b.Start(3)
+	b.expect("t", 0, "copied")
 }
 
 func TestAMirrorThatCannotSaveItsProgressAtAStopFails(t *testing.T) {

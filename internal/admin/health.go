@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
-	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 // Health is what is wrong with a cluster, the causes before their effects.
@@ -33,8 +32,6 @@ type Health struct {
 	InternalTopics, InternalPartitions int `json:"-"`
 
 	offlineDirs map[int32]bool
-	// showsPrimary is set for a standby whose Metadata gives the brokers and partitions of the other cluster.
-	showsPrimary bool
 }
 
 const (
@@ -52,21 +49,13 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, seed); err != nil {
 		return nil, err
 	}
-	shown, err := BrokerIDs(ctx, seed)
-	if err != nil {
-		return nil, err
+	if c.IsStandby {
+		h.Notes = append(h.Notes, "This is a standby, which serves no clients itself. klamm link list shows its role and lag.")
 	}
-	h.showsPrimary = len(shown) > 0 && !slices.ContainsFunc(h.Brokers, func(b Broker) bool { return slices.Contains(shown, b.ID) })
 	// Without a quorum the question about it holds up its connection, so it gets one that nothing else will use.
 	var spare kmsg.Requestor = seed
 	for _, b := range h.Brokers {
-		var broker kmsg.Requestor = c.Through(c.Broker(int(b.ID)))
-		if h.showsPrimary {
-			direct := c.Direct(protocol.Address(b.Host, b.Port))
-			defer direct.Close()
-			broker = direct
-		}
-		if h.checkBroker(ctx, broker, b) {
+		if broker := c.Through(c.Broker(int(b.ID))); h.checkBroker(ctx, broker, b) {
 			spare = broker
 			h.Answering++
 		}
@@ -134,11 +123,6 @@ func (h *Health) checkBroker(ctx context.Context, broker kmsg.Requestor, b Broke
 
 func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 	topics, err := ListTopics(ctx, c)
-	// A standby that knows no primary hides its replicas from Metadata.
-	if err == nil && (h.showsPrimary || slices.ContainsFunc(topics, Topic.hidesReplicas)) {
-		topics, err = listOwnTopics(ctx, c)
-		h.Notes = append(h.Notes, "This is a standby, which serves no clients itself. klamm link list shows its role and lag.")
-	}
 	if err != nil {
 		return err
 	}
@@ -187,24 +171,6 @@ func (h *Health) checkPartitions(ctx context.Context, c *client.Client) error {
 		}
 	}
 	return nil
-}
-
-func (t Topic) hidesReplicas() bool {
-	return len(t.Partitions) > 0 && len(t.Partitions[0].Replicas) == 0
-}
-
-// listOwnTopics is ListTopics by DescribeTopicPartitions, which a standby answers for itself.
-func listOwnTopics(ctx context.Context, c *client.Client) (topics Topics, err error) {
-	err = describePartitions(ctx, c, nil, partitionsPage, func(t kmsg.DescribeTopicPartitionsResponseTopic) {
-		if len(topics) == 0 || topics[len(topics)-1].Name != *t.Topic {
-			topics = append(topics, Topic{Name: *t.Topic, Internal: t.IsInternal, id: t.TopicID})
-		}
-		last := &topics[len(topics)-1]
-		for _, p := range t.Partitions {
-			last.Partitions = append(last.Partitions, Partition{Partition: p.Partition, Leader: p.LeaderID, Replicas: p.Replicas, ISR: p.ISR})
-		}
-	})
-	return topics, err
 }
 
 // trouble says what ails a partition and why, or nothing.

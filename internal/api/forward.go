@@ -35,10 +35,12 @@ func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Respons
 			return c.relay(ctx, req)
 		}
 		resp, err := c.Member.ForwardFor(ctx, &c.caller, req)
-		if isStandbyRefusal(err) {
+		switch {
+		case isStandbyRefusal(err) && c.isOperator:
+			return failed(req, err)
+		case isStandbyRefusal(err):
 			return failed(req, protocol.Errorf(kerr.NotController, "%v", err))
-		}
-		if err != nil {
+		case err != nil:
 			return failed(req, protocol.Errorf(kerr.RequestTimedOut,
 				"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))
 		}

@@ -29,7 +29,7 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	if (req.AllowAutoTopicCreation || req.Version < 4) && c.Replicas.Settings().Bool("auto.create.topics.enable") && c.image().Role() == metadata.Primary {
 		refusals = c.autoCreate(req.Topics)
 	}
-	resp, view := kmsg.NewPtrMetadataResponse(), c.Links.View(c.Context())
+	resp, view := kmsg.NewPtrMetadataResponse(), c.view()
 	image := cmp.Or(view, c.image())
 	resp.ClusterID, resp.ControllerID = new(image.PublicClusterID()), c.adminBroker(image)
 	for b := range image.Brokers() {
@@ -39,6 +39,9 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	}
 	if c.isLibrdkafka {
 		resp.Brokers = append(resp.Brokers, c.formerBrokers(image)...)
+	}
+	if c.isOperator && image.StandbyLink() != nil {
+		resp.UnknownTags.Set(protocol.LinkTag, []byte(image.Role().String()))
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = c.authorizedOnCluster()

@@ -145,6 +145,8 @@ type conn struct {
 	login        login
 	usage        usage
 	isLibrdkafka bool
+	// isOperator is set once the client has called itself protocol.OperatorSoftware.
+	isOperator bool
 
 	// Of the request being served.
 	route    *route

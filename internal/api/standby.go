@@ -15,8 +15,20 @@ import (
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
-// isForPrimary reports whether a request changes what a standby takes from its primary, and this is no primary.
+// view returns the image that Metadata shows this client, or nil on a standby that knows no primary.
+func (c *conn) view() *metadata.Image {
+	if c.isOperator {
+		return c.image()
+	}
+	return c.Links.View(c.Context())
+}
+
+// isForPrimary reports whether a request changes what a standby takes from its primary, and this is no primary. What
+// an operator's tool sends is meant for this cluster, whose controller refuses such a change.
 func (c *conn) isForPrimary(ctx context.Context, req kmsg.Request) bool {
+	if c.isOperator {
+		return false
+	}
 	switch kmsg.Key(req.Key()) {
 	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs,
 		kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterClientQuotas:

@@ -9,12 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/metadata"
+	"github.com/klamm-io/klamm/internal/protocol"
 )
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func (c *conn) apiVersions(req *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsResponse {
 	c.isLibrdkafka = isLibrdkafka(req.ClientSoftwareName, req.ClientSoftwareVersion)
+	c.isOperator = c.isOperator || req.ClientSoftwareName == protocol.OperatorSoftware
 	resp, image := kmsg.NewPtrApiVersionsResponse(), c.image()
 	switch {
 	case req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)),

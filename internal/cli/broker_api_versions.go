@@ -22,7 +22,7 @@ func brokerAPIVersionsCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    tool(brokerAPIVersions),
 	}
-	connectionFlags(command.Flags(), client.Admin)
+	connectionFlags(command.Flags(), client.Operator)
 	jsonFlag(command.Flags())
 	return command
 }

@@ -103,7 +103,7 @@ func (t *configsTool) alter(s *session) error {
 	if err != nil {
 		return err
 	}
-	c, err := s.connect()
+	c, err := s.connectAs(entities[0].role())
 	if err != nil {
 		return err
 	}
@@ -203,7 +203,7 @@ func (t *configsTool) describe(s *session) error {
 	if err != nil {
 		return err
 	}
-	c, err := s.connect()
+	c, err := s.connectAs(entities[0].role())
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/klamm-io/klamm/internal/client"
 )
 
 // entityType is a kind of thing with settings: a resource, or else what quotas apply to.
@@ -37,6 +39,15 @@ type entity struct {
 	entityType
 	name string
 	all  bool
+}
+
+// role has a broker's settings read and changed where it runs, and the others at the primary of a pair.
+func (e entity) role() client.Role {
+	isBroker := e.resource == kmsg.ConfigResourceTypeBroker || e.resource == kmsg.ConfigResourceTypeBrokerLogger
+	if isBroker && (e.all || e.name != "") {
+		return client.Operator
+	}
+	return client.Admin
 }
 
 // entityFlags gathers types and names in the order given: the first name goes with the first type.

@@ -16,6 +16,9 @@ import (
 
 const defaultServer = "localhost:9092"
 
+// operatorNote annotates the --bootstrap-server of a tool that connects as client.Operator.
+const operatorNote = "operator"
+
 // connectionFlags declares the flags that say how to reach a cluster. A command with subcommands passes its
 // persistent flags.
 func connectionFlags(flags *pflag.FlagSet, role client.Role) {
@@ -23,6 +26,9 @@ func connectionFlags(flags *pflag.FlagSet, role client.Role) {
 	flags.String("command-config", "", "a `file` of client properties, such as security.protocol")
 	flags.StringArray("command-property", nil, "a client property, as `key=value`; may be repeated")
 	switch role {
+	case client.Operator:
+		annotate(flags.Lookup("bootstrap-server"), operatorNote)
+		fallthrough
 	case client.Admin:
 		flags.String("zookeeper", "", "deprecated: a Klamm controller's `host:port`, which names the brokers")
 		annotate(flags.Lookup("zookeeper"), commonNote)
@@ -75,15 +81,22 @@ func (s *session) properties() (client.Properties, error) {
 
 // connect returns an admin client, which the session closes.
 func (s *session) connect() (*client.Client, error) {
+	if hasNote(s.command.Flags().Lookup("bootstrap-server"), operatorNote) {
+		return s.connectAs(client.Operator)
+	}
+	return s.connectAs(client.Admin)
+}
+
+func (s *session) connectAs(role client.Role) (*client.Client, error) {
 	properties, err := s.properties()
 	if err != nil {
 		return nil, err
 	}
-	return s.connectAs(client.Admin, properties)
+	return s.connectWith(role, properties)
 }
 
-func (s *session) connectAs(role client.Role, properties client.Properties) (*client.Client, error) {
-	if role != client.Admin {
+func (s *session) connectWith(role client.Role, properties client.Properties) (*client.Client, error) {
+	if role == client.Producer || role == client.Consumer {
 		collectLessOften()
 	}
 	properties.SetDefault("client.id", s.command.Name())

@@ -49,7 +49,7 @@ func (sub *subscription) open(s *session, properties client.Properties, options 
 	if sub.include != "" {
 		properties.SetDefault("metadata.max.age.ms", "5000") // how soon a new topic is seen
 	}
-	c, err := s.connectAs(client.Consumer, properties)
+	c, err := s.connectWith(client.Consumer, properties)
 	if err != nil {
 		return nil, err
 	}

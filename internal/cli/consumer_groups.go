@@ -77,7 +77,7 @@ func (g *groupsTool) connect(s *session) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.connectAs(client.Admin, properties)
+	return s.connectWith(client.Admin, properties)
 }
 
 // selected returns the groups that the flags name.

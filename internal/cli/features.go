@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
@@ -180,11 +179,7 @@ func (f *featureChange) run(s *session, c *client.Client) error {
 			Feature: name, MaxVersionLevel: levels[name], UpgradeType: kind, AllowDowngrade: kind != featureUpgrade,
 		})
 	}
-	// It goes to the node whose levels were read, since a standby would direct it to its primary.
-	resp, err := req.RequestWith(s.ctx, c.Through(c.Seed))
-	if err == nil && resp.ErrorCode == kerr.NotController.Code {
-		resp, err = req.RequestWith(s.ctx, c)
-	}
+	resp, err := req.RequestWith(s.ctx, c)
 	if err == nil {
 		err = client.Refusal(resp.ErrorCode, resp.ErrorMessage)
 	}

@@ -71,16 +71,3 @@ func runLayoutLine(t *testing.T, command, want string) {
 		t.Fatal(err)
 	}
 }
-
-func TestFeaturesAreChangedOnTheStandbyThatIsNamed(t *testing.T) {
-	_, addresses := startSites(t, false)
-	for _, step := range [][2]string{
-		{"klamm link create pair --standby --bootstrap-server west:9092 --source east:9092", ""},
-		{"klamm link switchover pair --bootstrap-server west:9092 --dry-run", ""},
-		{"klamm features --bootstrap-server west:9092 disable --feature group.version", "was disabled"},
-		{"klamm features --bootstrap-server east:9092 describe | grep group.version", "FinalizedVersionLevel: 1"},
-		{"klamm features --bootstrap-server west:9092 describe | grep group.version", "FinalizedVersionLevel: 0"},
-	} {
-		runLayoutLine(t, addresses.Replace(step[0]), step[1])
-	}
-}

@@ -28,7 +28,7 @@ A file lists partitions as {"partitions": [{"topic": "orders", "partition": 0}]}
 		RunE: tool(electLeaders),
 	}
 	flags := command.Flags()
-	connectionFlags(flags, client.Admin)
+	connectionFlags(flags, client.Operator)
 	flags.String("election-type", "", "`preferred` or unclean")
 	flags.Bool("all-topic-partitions", false, "every partition that needs it")
 	flags.String("topic", "", "the `name` of one partition's topic")

@@ -25,7 +25,11 @@ func listLinks(s *session) error {
 	t := &table{separator: "  "}
 	t.add("LINK", "KIND", "SOURCE", "STATE", "TOPICS", "LAG", "SECONDS")
 	for _, l := range report.Links {
-		t.add(l.Name, cmp.Or(l.Role, "topics"), l.Source, l.State, len(l.Mirrors), l.LagRecords, seconds(l.LinkLag))
+		if l.Role != "" && len(l.Mirrors) == 0 { // only the side that copies knows the lag
+			t.add(l.Name, l.Role, l.Source, l.State, "-", "-", "-")
+		} else {
+			t.add(l.Name, cmp.Or(l.Role, "topics"), l.Source, l.State, len(l.Mirrors), l.LagRecords, seconds(l.LinkLag))
+		}
 	}
 	s.printTable(t)
 	return nil
@@ -63,6 +67,8 @@ func showLink(s *session) error {
 	}
 	if len(l.Mirrors) > 0 {
 		line("Lag", "%d records, %s s", l.LagRecords, seconds(l.LinkLag))
+	} else if l.Role == "primary" {
+		line("Lag", "ask the standby")
 	}
 	if l.GroupsCopiedMs > 0 {
 		line("Groups", "offsets as of %s", timeOf(l.GroupsCopiedMs))

@@ -22,7 +22,7 @@ func logDirsCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	flags := command.Flags()
-	connectionFlags(flags, client.Admin)
+	connectionFlags(flags, client.Operator)
 	jsonFlag(flags)
 	flags.String("broker-list", "", "only these brokers, as in `1,2`")
 	flags.String("topic-list", "", "only these topics, as in `orders,audit`")

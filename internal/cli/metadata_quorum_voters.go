@@ -59,7 +59,7 @@ func addControllerOfFile(s *session) error {
 		return fmt.Errorf("%w; or give --controller-id", err)
 	}
 	// The file is a node's. Only its keys for reaching a secured listener are a client's too.
-	c, err := s.connectAs(client.Admin, slices.DeleteFunc(properties, func(p client.Property) bool {
+	c, err := s.connectWith(client.Operator, slices.DeleteFunc(properties, func(p client.Property) bool {
 		return p.FromFile && !client.IsForConnecting(p.Key)
 	}))
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 // openProducer returns a producer for a topic, which is created if the cluster does that, and the size that its
 // batches may have: what the topic takes, unless max.request.size says less.
 func (s *session) openProducer(properties client.Properties, topic string, options ...kgo.Opt) (*kgo.Client, int, error) {
-	c, err := s.connectAs(client.Producer, properties)
+	c, err := s.connectWith(client.Producer, properties)
 	if err != nil {
 		return nil, 0, err
 	}

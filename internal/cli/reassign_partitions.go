@@ -32,7 +32,7 @@ func reassignPartitionsCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	flags := command.Flags()
-	connectionFlags(flags, client.Admin)
+	connectionFlags(flags, client.Operator)
 	controllerFlag(flags)
 	jsonFlag(flags)
 	flags.String("topics-to-move-json-file", "", "the `file` of topics to make a plan for")

@@ -26,7 +26,7 @@ func toolWithCommands(name, short string, commands ...*cobra.Command) *cobra.Com
 
 // clusterFlags declares how to reach a cluster by its brokers or its controllers.
 func clusterFlags(flags *pflag.FlagSet) {
-	connectionFlags(flags, client.Admin)
+	connectionFlags(flags, client.Operator)
 	controllerFlag(flags)
 }
 

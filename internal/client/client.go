@@ -17,6 +17,8 @@ type Client struct {
 	*kgo.Client
 	Versions *kmsg.ApiVersionsResponse // of the first node that answered
 	Seed     *kgo.Broker               // that node
+	// IsStandby tells an Operator that its cluster is one of a pair, and not the primary.
+	IsStandby bool
 
 	settings *settings
 	notice   func(string)
@@ -44,21 +46,6 @@ func (c *Client) Open(options ...kgo.Opt) (*kgo.Client, error) {
 // Private returns a connection to one broker, for requests of Klamm's own. The caller closes it.
 func (c *Client) Private(address string) *wire.Client {
 	return wire.NewClient(c.settings.logIn, address, c.settings.clientID)
-}
-
-// Direct is a connection to a broker that Metadata does not list, as it does not those of a standby.
-type Direct struct {
-	*wire.Client
-	cluster *Client
-}
-
-// Direct returns a connection to one broker, for Kafka's requests. The caller closes it.
-func (c *Client) Direct(address string) Direct { return Direct{c.Private(address), c} }
-
-// Request sends the newest version that the cluster serves.
-func (d Direct) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	req.SetVersion(min(req.MaxVersion(), d.cluster.MaxVersion(kmsg.Key(req.Key()))))
-	return d.Client.Request(ctx, req)
 }
 
 // Through returns a view of the client that sends every request to one broker, for when others may not answer.

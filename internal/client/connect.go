@@ -115,15 +115,22 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 // greeting is what a bootstrap server answered.
 type greeting struct {
 	seed     *kgo.Broker
+	address  string
 	versions *kmsg.ApiVersionsResponse
 	brokers  []string // their advertised addresses
+	role     string   // its cluster's in a pair, of which only an Operator is told
 }
+
+func (g greeting) isStandby() bool { return g.role != "" && g.role != "primary" }
 
 func (c *Client) bootstrap(ctx context.Context) error {
 	s, seeds := c.settings, c.SeedBrokers()[:len(c.settings.seeds)]
 	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (greeting, error) { return s.greet(ctx, seeds[i], s.seeds[i]) })
 	if err != nil {
 		return err
+	}
+	if g.role != "" {
+		return c.keepTo(ctx, c.preferPrimary(ctx, g).address)
 	}
 	if c.Versions, c.Seed = g.versions, g.seed; s.toControllers {
 		return c.findActive(ctx, g.seed)
@@ -143,17 +150,46 @@ func (c *Client) bootstrap(ctx context.Context) error {
 	}
 	// A controller answered in ZooKeeper's place. It only points to the brokers.
 	s.options = append(s.options, kgo.SeedBrokers(g.brokers...))
-	s.seeds = []string{reached}
-	if err := c.UpdateSeedBrokers(reached); err != nil {
+	return c.keepTo(ctx, reached)
+}
+
+// primaryPatience is how long an Operator that has reached a standby waits for another of its servers to be the primary.
+const primaryPatience = 3 * time.Second
+
+// preferPrimary is for an Operator whose bootstrap servers may be of both clusters of a pair, as a client's are.
+func (c *Client) preferPrimary(ctx context.Context, first greeting) greeting {
+	if !first.isStandby() {
+		return first
+	}
+	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
+	defer cancel()
+	s, seeds := c.settings, c.SeedBrokers()
+	primary, err := firstOf(ctx, len(s.seeds), func(ctx context.Context, i int) (greeting, error) {
+		g, err := s.greet(ctx, seeds[i], s.seeds[i])
+		if err == nil && g.isStandby() {
+			err = errors.New("a standby")
+		}
+		return g, err
+	})
+	if err != nil {
+		return first
+	}
+	return primary
+}
+
+// keepTo makes one broker the only bootstrap server, so that no other can answer for another cluster.
+func (c *Client) keepTo(ctx context.Context, address string) error {
+	c.settings.seeds = []string{address}
+	if err := c.UpdateSeedBrokers(address); err != nil {
 		return err
 	}
-	g, err = s.greet(ctx, c.SeedBrokers()[0], reached)
-	c.Versions, c.Seed = g.versions, g.seed
+	g, err := c.settings.greet(ctx, c.SeedBrokers()[0], address)
+	c.Versions, c.Seed, c.IsStandby = g.versions, g.seed, g.isStandby()
 	return err
 }
 
 func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) (g greeting, err error) {
-	g.seed = seed
+	g.seed, g.address = seed, address
 	if g.versions, err = AskVersions(ctx, seed); err != nil {
 		return g, s.explainSilence(ctx, address, err)
 	}
@@ -175,6 +211,8 @@ func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) 
 	for _, broker := range metadata.Brokers {
 		g.brokers = append(g.brokers, protocol.Address(broker.Host, broker.Port))
 	}
+	role, _ := protocol.LinkTagOf(&metadata.UnknownTags)
+	g.role = string(role)
 	return g, nil
 }
 

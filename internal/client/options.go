@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -20,9 +21,13 @@ const (
 	Admin Role = iota
 	Producer
 	Consumer
+	// Operator is Admin for a tool that works on a cluster's machines. Given a standby, it gets that, not its primary.
+	Operator
 )
 
-func (r Role) String() string { return [...]string{"an admin client", "a producer", "a consumer"}[r] }
+func (r Role) String() string {
+	return [...]string{"an admin client", "a producer", "a consumer", "an admin client"}[r]
+}
 
 // javaOnly are the properties that only tune the Java client's own machinery.
 var javaOnly = strings.Fields(`
@@ -67,6 +72,9 @@ func translate(role Role, properties Properties, notice func(string)) (*settings
 	s.roleOptions = readRole(r, role)
 	if r.Err() != nil {
 		return nil, r.Err()
+	}
+	if role == Operator {
+		s.options = append(s.options, kgo.SoftwareNameAndVersion(protocol.OperatorSoftware, "0"))
 	}
 	known := knownKeys()
 	var idle []string

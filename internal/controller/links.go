@@ -192,10 +192,19 @@ func CheckPrimary(image *metadata.Image, decision Decision) error {
 	isShared := func(r metadata.Record) bool {
 		isNewPartition := r.Partition != nil && image.TopicByID(r.Partition.TopicID) != nil &&
 			image.TopicByID(r.Partition.TopicID).Partition(r.Partition.Index) == nil
-		return r.Topic != nil || r.RemoveTopic != nil || r.RemoveACL != nil || isNewPartition || r.Undo() != metadata.Record{}
+		return r.Topic != nil && !isOnlyThrottled(image.TopicByID(r.Topic.ID), *r.Topic) || r.RemoveTopic != nil || r.RemoveACL != nil || isNewPartition || r.Undo() != metadata.Record{}
 	}
 	if slices.ContainsFunc(decision.Records, isShared) {
 		return errNotPrimary(image)
 	}
 	return nil
+}
+
+// isOnlyThrottled reports whether a topic changes in nothing but the settings that a standby keeps for itself.
+func isOnlyThrottled(before *metadata.Topic, after metadata.Topic) bool {
+	if before == nil {
+		return false
+	}
+	after.Config = standbyConfig(after.Config, before.Config)
+	return len(metadata.Without([]metadata.Record{{Topic: &after}}, []metadata.Record{{Topic: before}})) == 0
 }

@@ -37,6 +37,9 @@ type Amended struct {
 	Partitions []protocol.PartitionID `cbor:"2,keyasint"`
 }
 
+// ErrUnamended is why a primary does not yield while a coordinator waits for its failover.
+var ErrUnamended = protocol.Errorf(kerr.InvalidUpdateVersion, "The primary has yet to finish its own failover. See klamm link status there.")
+
 // NextAttempt returns the id of a switchover that comes after the latest that either cluster knows of. Its first half
 // counts, and the rest is that of random.
 func NextAttempt(own, peer, random protocol.UUID) protocol.UUID {
@@ -127,7 +130,7 @@ func (x *change) step(s *PairStep, now time.Time) error {
 	case s.To == metadata.Superseded: // a failback empties them
 		x.editInternalTopics(func(t *metadata.Topic) { t.Unamended = nil })
 	case s.To == metadata.Yielding && x.HasUnamended():
-		return protocol.Errorf(kerr.InvalidUpdateVersion, "The primary has yet to finish its own failover. See klamm link status there.")
+		return ErrUnamended
 	case s.To == metadata.Cutting:
 		for _, id := range s.Unknown {
 			x.salvage(id, now, 0)

@@ -409,12 +409,19 @@ func TestAFailoverGoesOnPastTheCoordinatorsThatItCannotAmend(t *testing.T) {
 		return nil
 	})
 	hurry()
-	admin := b.admin()
+	groups := b.admin()
 	rig.Eventually(t, func() error {
-		offsets, err := admin.FetchOffsets(rig.Context(t), "ahead")
+		offsets, err := groups.FetchOffsets(rig.Context(t), "ahead")
 		if got, _ := offsets.Lookup("t", 0); err == nil && got.At != 1 {
 			t.Errorf("the group resumes at %d, past records that it has not read", got.At)
 		}
 		return err
 	})
+
+	// The transactions' log is still damaged, so the other cluster must not be told that it is ready to take over.
+	a.Restart(1)
+	if report := fmt.Sprint(a.Link(verb(admin.LinkFailback))); !strings.Contains(report, "yet to catch up") {
+		t.Errorf("the failback's report is %s", report)
+	}
+	a.refuses(admin.LinkCommand{Verb: admin.LinkSwitchover, Name: "l", DryRun: true}, "yet to finish its own failover")
 }

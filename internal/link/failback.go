@@ -49,9 +49,15 @@ func (r *run) failback(ctx context.Context, command admin.LinkCommand) (report a
 	default:
 		return report, errRole(pair, "A failback is sent to the former primary, after its standby has failed over")
 	}
-	_, err = r.awaitRole(ctx, metadata.Standby)
+	if _, err = r.awaitRole(ctx, metadata.Standby); err != nil {
+		return report, err
+	}
 	report.Notes = append(report.Notes, "This cluster is now the standby. klamm link salvage lists what it has kept.")
-	return report, err
+	if r.rehearse(ctx, settleWait) != nil {
+		report.Notes = append(report.Notes, "Its copy has yet to catch up. Until klamm link status shows no lag, "+
+			"a failover would lose the groups' offsets, and may find compacted topics empty.")
+	}
+	return report, nil
 }
 
 func (r *run) previewFailback(ctx context.Context) (report admin.LinkReport, err error) {

@@ -63,7 +63,7 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 	case link.Paused:
 		return report, protocol.Errorf(kerr.PolicyViolation, "The link is paused. Resume it first.")
 	default:
-		if err := r.rehearse(ctx); err != nil {
+		if err := r.rehearse(ctx, catchUpWait); err != nil {
 			return report, fmt.Errorf("nothing was changed, since a switchover cannot succeed now: %w", err)
 		}
 		if command.DryRun {
@@ -87,7 +87,8 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 	return noted("This cluster is now the primary, and the other its standby. The switch took %v.", time.Since(began).Round(time.Millisecond)), err
 }
 
-func (r *run) rehearse(ctx context.Context) error {
+// rehearse waits for the copy to have what the primary has committed now.
+func (r *run) rehearse(ctx context.Context, limit time.Duration) error {
 	ends, err := endsQuestion.ask(ctx, r.source, r.started, nothing{})
 	if err != nil {
 		return err
@@ -95,7 +96,7 @@ func (r *run) rehearse(ctx context.Context) error {
 	if err := r.checkNoneHalted(ctx, r.mirrors(r.image())); err != nil {
 		return err
 	}
-	return r.catchUp(ctx, catchUpWait, ends, func(source, own replica.Standing) bool { return own.Committed.Offset >= source.Committed.Offset })
+	return r.catchUp(ctx, limit, ends, func(source, own replica.Standing) bool { return own.Committed.Offset >= source.Committed.Offset })
 }
 
 // catchUp waits until this cluster has the primary's topics, and each of its copies has reached the primary's log.
@@ -126,6 +127,9 @@ func (r *run) catchUp(ctx context.Context, limit time.Duration, ends primaryEnds
 func (r *run) ends(ctx context.Context) (primaryEnds, error) {
 	if role := r.image().Role(); !takesReads(role) {
 		return primaryEnds{}, protocol.Errorf(kerr.PolicyViolation, "The other cluster is %s, and not the primary.", role)
+	}
+	if r.image().HasUnamended() {
+		return primaryEnds{}, controller.ErrUnamended
 	}
 	return r.endsOnce(ctx, func(protocol.PartitionID, replica.Standing) error { return nil })
 }

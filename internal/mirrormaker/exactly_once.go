@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/klamm-io/klamm/internal/admin"
+	"github.com/klamm-io/klamm/internal/flow"
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
@@ -46,9 +47,7 @@ func (m *mirror) copyExactlyOnce(ctx context.Context) error {
 		return fmt.Errorf("the destination starts no transaction: %w", err)
 	}
 	t := &transactor{stream: s, assigned: map[string]topic{}}
-	if t.checkpoints, err = m.readCheckpoints(ctx); err != nil {
-		return err
-	}
+	t.checkpoints, err = m.awaitCheckpoints(ctx)
 	for ctx.Err() == nil && err == nil {
 		err = t.transact(ctx)
 	}
@@ -135,6 +134,24 @@ func (t *transactor) assign(ctx context.Context) error {
 	return nil
 }
 
+var errNoCheckpoint = errors.New("no checkpoint")
+
+// awaitCheckpoints waits out whatever keeps them from being read, but for what only an operator can mend.
+func (m *mirror) awaitCheckpoints(ctx context.Context) (map[string]int64, error) {
+	for {
+		checkpoints, err := m.readCheckpoints(ctx)
+		if refusal, ok := errors.AsType[*kerr.Error](err); err == nil || errors.Is(err, errNoCheckpoint) || ok && !refusal.Retriable {
+			return checkpoints, err
+		}
+		if ctx.Err() == nil {
+			m.complain("waiting for the checkpoints", err)
+		}
+		if !flow.Pause(ctx, fetchWait) {
+			return nil, nil
+		}
+	}
+}
+
 // readCheckpoints reads up to the high watermark, and so waits for the transactions of other mirrors: one that is
 // open may hide this mirror's last checkpoint.
 func (m *mirror) readCheckpoints(ctx context.Context) (map[string]int64, error) {
@@ -157,7 +174,7 @@ func (m *mirror) readCheckpoints(ctx context.Context) (map[string]int64, error) 
 			if r.Value == nil {
 				delete(checkpoints, string(r.Key))
 			} else if checkpoints[string(r.Key)], err = strconv.ParseInt(string(r.Value), 10, 64); err != nil {
-				return nil, fmt.Errorf("offset %d of %s at the destination is no checkpoint", r.Offset, checkpointTopic)
+				return nil, fmt.Errorf("offset %d of %s at the destination is %w", r.Offset, checkpointTopic, errNoCheckpoint)
 			}
 		}
 	}

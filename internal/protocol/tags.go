@@ -6,6 +6,10 @@ import "github.com/twmb/franz-go/pkg/kmsg"
 // says what it holds in each.
 const LinkTag = 10000
 
+// OperatorSoftware is the client software name of a tool that works on a cluster's machines. A standby shows it its own
+// brokers and partitions, where others are shown the primary's.
+const OperatorSoftware = "klamm-operator"
+
 // LinkTagOf returns the value of LinkTag, if it is there.
 func LinkTagOf(tags *kmsg.Tags) (value []byte, ok bool) {
 	tags.Each(func(tag uint32, bytes []byte) {
