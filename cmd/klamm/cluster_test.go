@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -128,6 +129,29 @@ func TestStatusNamesABrokerThatHangs(t *testing.T) {
 		t.Skip("processes cannot be frozen here")
 	}
 	expect(t, c.Node(1), 1, "1 is active.*Broker 2 does not answer", "status")
+}
+
+func TestWithoutAQuorumTheToolsSaySoAndStillDescribe(t *testing.T) {
+	t.Parallel()
+	c := layOut(t, rig.Combined(3, nil))
+	start(t, c)
+	rig.Dial(t, c.Node(1).Address).Create(rig.Topic{Name: "t"})
+	c.Node(2).Kill()
+	c.Node(3).Kill()
+	awaitStatus(t, c.Node(1), 1, "no active controller answers")
+	var tools sync.WaitGroup
+	for command, want := range map[string]string{
+		"topics --describe --topic t":                                "(?s)out of date.*majority.*Partition: 0",
+		"configs --alter --topic t --add-config retention.ms=100000": "majority.*outcome is unknown",
+	} {
+		tools.Go(func() {
+			out, err := klamm(strings.Fields(command + " --bootstrap-server " + c.Node(1).Address)...).CombinedOutput()
+			if !regexp.MustCompile(want).Match(out) || (err == nil) != strings.Contains(command, "describe") {
+				t.Errorf("%s: %v: %s", command, err, out)
+			}
+		})
+	}
+	tools.Wait()
 }
 
 func TestAClusterIsRecoveredAfterItsMajorityIsGone(t *testing.T) {

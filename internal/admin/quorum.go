@@ -87,17 +87,31 @@ func (q *Quorum) IsSilent(r QuorumReplica) bool {
 	return r.ReplicaID != q.LeaderID && q.Silence(r) > voterPatience
 }
 
-// DescribeQuorum fails within a few seconds if no controller is active.
-func DescribeQuorum(ctx context.Context, c kmsg.Requestor) (*Quorum, error) {
+// ErrNoController is the error of WithinAnElection.
+var ErrNoController = errors.New("no active controller answers; a majority of the controllers must be running")
+
+// WithinAnElection gives a question for the active controller a little longer than one takes to be elected.
+func WithinAnElection(ctx context.Context, ask func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
+	err := ask(bounded)
+	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
+		return ErrNoController
+	}
+	return err
+}
+
+// DescribeQuorum fails within a few seconds if no controller is active.
+func DescribeQuorum(ctx context.Context, c kmsg.Requestor) (*Quorum, error) {
 	req := &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
 	}}
-	resp, err := req.RequestWith(bounded, c)
+	var resp *kmsg.DescribeQuorumResponse
+	err := WithinAnElection(ctx, func(ctx context.Context) (err error) {
+		resp, err = req.RequestWith(ctx, c)
+		return err
+	})
 	switch {
-	case err != nil && bounded.Err() != nil && ctx.Err() == nil:
-		return nil, errors.New("no active controller answers; a majority of the controllers must be running")
 	case err != nil:
 		return nil, err
 	case resp.ErrorCode != 0 || len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0:

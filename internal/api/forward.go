@@ -16,11 +16,13 @@ import (
 const (
 	minForwardTimeout = 2 * time.Second
 	maxForwardTimeout = 15 * time.Second
+	// untimedForwardTimeout is for a request that names none. It ends before franz-go's 10 s, so that the cause is heard.
+	untimedForwardTimeout = 9 * time.Second
 )
 
 // forward has the active controller answer an admin request.
 func (c *conn) forward(req kmsg.Request) kmsg.Response {
-	timeout := maxForwardTimeout
+	timeout := untimedForwardTimeout
 	if timed, ok := req.(kmsg.TimeoutRequest); ok {
 		timeout = min(max(time.Duration(timed.Timeout())*time.Millisecond, minForwardTimeout), maxForwardTimeout)
 	}
@@ -41,8 +43,7 @@ func (c *conn) forwardWithin(ctx context.Context, req kmsg.Request) kmsg.Respons
 		case isStandbyRefusal(err):
 			return failed(req, protocol.Errorf(kerr.NotController, "%v", err))
 		case err != nil:
-			return failed(req, protocol.Errorf(kerr.RequestTimedOut,
-				"No active controller answered, so the outcome is unknown. Is a majority of the controllers up? (%v)", err))
+			return failed(req, protocol.Errorf(kerr.RequestTimedOut, "%v The outcome is unknown.", err))
 		}
 		return resp
 	})

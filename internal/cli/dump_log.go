@@ -154,12 +154,13 @@ func (d *logDump) line(prefix string, pairs ...any) {
 }
 
 func (d *logDump) dumpBatch(b batch.Batch, position int64) error {
-	damage, clock, horizon := b.CheckCRC(), "CreateTime", "OptionalLong.empty"
+	damage, clock := b.CheckCRC(), "CreateTime"
+	var horizon optionalLong
 	if b.IsLogAppendTime() {
 		clock = "LogAppendTime"
 	}
 	if b.HasDeleteHorizon() {
-		horizon = fmt.Sprintf("OptionalLong[%d]", b.BaseTimestamp())
+		horizon.value = new(b.BaseTimestamp())
 	}
 	d.line("", "baseOffset", b.BaseOffset(), "lastOffset", b.LastOffset(), "count", b.Count(), "baseSequence", b.BaseSequence(),
 		"lastSequence", b.LastSequence(), "producerId", b.ProducerID(), "producerEpoch", b.ProducerEpoch(),
@@ -184,6 +185,18 @@ func (d *logDump) dumpBatch(b batch.Batch, position int64) error {
 		d.line("| ", pairs...)
 		return nil
 	}))
+}
+
+// optionalLong prints as Java's does, and is a number or null in JSON.
+type optionalLong struct{ value *int64 }
+
+func (o optionalLong) MarshalJSON() ([]byte, error) { return json.Marshal(o.value) }
+
+func (o optionalLong) String() string {
+	if o.value == nil {
+		return "OptionalLong.empty"
+	}
+	return fmt.Sprintf("OptionalLong[%d]", *o.value)
 }
 
 // headerKeys prints as [a,b], and is a list in JSON.

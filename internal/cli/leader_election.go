@@ -81,6 +81,9 @@ func electLeaders(s *session) error {
 	if err != nil {
 		return err
 	}
+	if resp.ErrorCode == kerr.RequestTimedOut.Code { // the reply has no room for the cause
+		return fmt.Errorf("the outcome is unknown: %w", admin.ErrNoController)
+	}
 	results := map[protocol.TopicPartition]error{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {

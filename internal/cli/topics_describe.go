@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -45,11 +47,14 @@ func (t *topicsTool) describe(s *session) error {
 	if err := topics.AddEligibleLeaders(s.ctx, c, t.pageSize); err != nil {
 		return err
 	}
-	if err := topics.AddMoves(s.ctx, c); err != nil {
-		return err
-	}
 	settings, err := admin.DescribeSettings(s.ctx, c, kmsg.ConfigResourceTypeTopic, topics.Names()...)
 	if err != nil {
+		return err
+	}
+	err = admin.WithinAnElection(s.ctx, func(ctx context.Context) error { return topics.AddMoves(ctx, c) })
+	if errors.Is(err, admin.ErrNoController) {
+		s.noticef("this may be out of date, and shows no reassignment: %v", err)
+	} else if err != nil {
 		return err
 	}
 	described := []describedTopic{}

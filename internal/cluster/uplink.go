@@ -81,7 +81,7 @@ func call[R, Q any](ctx context.Context, l *uplink, kind exchange, body Q) (R, u
 		}
 		if kind.search > 0 && time.Since(firstFailure) > kind.search || !flow.Pause(ctx, delay) {
 			var none R
-			return none, 0, protocol.Errorf(kerr.RequestTimedOut, "No active controller answered in time: %v.", err)
+			return none, 0, protocol.Errorf(kerr.RequestTimedOut, "No active controller answered, and a majority of the controllers must be up: %v.", err)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package sim
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestNothingIsLostAndProgressResumes(t *testing.T) {
 	t.Parallel()
@@ -52,40 +55,43 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 	transacts := func(p plan) bool { return p.transactional > 0 }
 	sendsOffsets := func(p plan) bool { return transacts(p) && p.members > 0 }
 	hasLateMarkers := func(p plan) bool { return transacts(p) && p.transactionVersions[0] == 2 && p.delayOdds == 20 }
-	for sabotage, suits := range map[Sabotage]func(plan) bool{
-		TruncateToHighWatermark: always,
-		SkipDivergenceCheck:     ambushes,
-		CommitAlone:             always,
-		ClaimCleanStop:          ambushes,
-		ClaimUnsynced:           func(p plan) bool { return p.isSynced },
-		SkipSequenceCheck:       func(p plan) bool { return p.idempotent > 0 },
-		AcknowledgeRetryAtOnce:  func(p plan) bool { return p.idempotent > 0 },
-		SkipVerification:        transacts,
-		SkipMarkerCheck:         hasLateMarkers,
-		AbortUnasked:            transacts,
-		ReplyBeforeCommit:       always,
-		MarkBeforeCommit:        transacts,
-		NeverResendMarkers:      transacts,
-		CompleteUnmarked:        transacts,
-		LoadWithoutMarkers:      sendsOffsets,
-		SkipCommitFence:         func(p plan) bool { return sendsOffsets(p) && p.lapseOdds == 12 },
-		IgnoreAbortedList:       transacts,
-		DropMarkersEarly:        func(p plan) bool { return p.members > 0 && p.compactionOdds == 4 && p.lapseOdds > 0 },
+	for sabotage, c := range map[Sabotage]struct {
+		anomaly string
+		suits   func(plan) bool
+	}{
+		TruncateToHighWatermark: {"lost write", always},
+		SkipDivergenceCheck:     {"replica divergence", ambushes},
+		CommitAlone:             {"lost write", always},
+		ClaimCleanStop:          {"lost write", ambushes},
+		ClaimUnsynced:           {"lost write", func(p plan) bool { return p.isSynced }},
+		SkipSequenceCheck:       {"order", func(p plan) bool { return p.idempotent > 0 }},
+		AcknowledgeRetryAtOnce:  {"lost write", func(p plan) bool { return p.idempotent > 0 }},
+		SkipVerification:        {"zombie", transacts},
+		SkipMarkerCheck:         {"aborted read", hasLateMarkers},
+		AbortUnasked:            {"torn transaction", transacts},
+		ReplyBeforeCommit:       {"lost write", always},
+		MarkBeforeCommit:        {"torn transaction", transacts},
+		NeverResendMarkers:      {"stall", transacts},
+		CompleteUnmarked:        {"aborted read", transacts},
+		LoadWithoutMarkers:      {"offset regression", sendsOffsets},
+		SkipCommitFence:         {"zombie", func(p plan) bool { return sendsOffsets(p) && p.lapseOdds == 12 }},
+		IgnoreAbortedList:       {"aborted read", transacts},
+		DropMarkersEarly:        {"replay", func(p plan) bool { return p.members > 0 && p.compactionOdds == 4 && p.lapseOdds > 0 }},
 	} {
 		t.Run(string(sabotage), func(t *testing.T) {
 			tries := 0
 			for seed := range uint64(30_000) {
 				options := Options{Seed: seed, Sabotage: sabotage}
-				if !suits(newWorld(options).plan) {
+				if !c.suits(newWorld(options).plan) {
 					continue
 				}
 				tries++
-				if _, err := Run(options); err != nil {
+				if _, err := Run(options); err != nil && strings.Contains(err.Error(), ": "+c.anomaly+": ") {
 					t.Logf("after %d tries: %v", tries, err)
 					return
 				}
 			}
-			t.Error("no check failed")
+			t.Errorf("no check found the anomaly %q", c.anomaly)
 		})
 	}
 }

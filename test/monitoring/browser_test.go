@@ -44,7 +44,7 @@ func newBrowser(t *testing.T) *browser {
 	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)))
 
 	// The tests ask for refusals, and stop nodes.
-	expected := regexp.MustCompile(`status of [45]0\d|net::ERR_|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
+	expected := regexp.MustCompile(`status of (400|401|403|409|503)|net::ERR_|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range messages {

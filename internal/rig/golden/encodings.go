@@ -30,7 +30,7 @@ func Encodings(t *testing.T, values map[string]any) {
 		}
 		fmt.Fprintf(&lines, "%s = %s\n", name, strings.ReplaceAll(text, strings.Repeat("00", 15), ".."))
 	}
-	check(t, "testdata/encodings.txt", func(string) string { return lines.String() })
+	File(t, "testdata/encodings.txt", func(string) string { return lines.String() })
 }
 
 // fill sets all of a value to n, but for a struct of a type that it lies within.

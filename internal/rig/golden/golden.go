@@ -20,11 +20,12 @@ func Run(t *testing.T, play func(script string) string) {
 		t.Fatal("no scenarios")
 	}
 	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) { check(t, path, play) })
+		t.Run(filepath.Base(path), func(t *testing.T) { File(t, path, play) })
 	}
 }
 
-func check(t *testing.T, path string, play func(script string) string) {
+// File is Run for one file.
+func File(t *testing.T, path string, play func(script string) string) {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	if err != nil {
