@@ -1,8 +1,5 @@
 version: "2"
 
-run:
-  timeout: 10m
-
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0
