@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/client"
+	"github.com/klamm-io/klamm/internal/metadata"
 )
 
 // Health is what is wrong with a cluster, the causes before their effects.
@@ -49,9 +50,6 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	if h.ClusterID, h.Brokers, err = DescribeCluster(ctx, seed); err != nil {
 		return nil, err
 	}
-	if c.IsStandby {
-		h.Notes = append(h.Notes, "This is a standby, which serves no clients itself. klamm link list shows its role and lag.")
-	}
 	// Without a quorum the question about it holds up its connection, so it gets one that nothing else will use.
 	var spare kmsg.Requestor = seed
 	for _, b := range h.Brokers {
@@ -62,15 +60,31 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	}
 	ofBrokers := h.Problems
 	h.Problems = []string{}
+	h.checkRole(c.PairRole)
 	if err := h.checkQuorum(ctx, spare); err != nil {
 		return nil, err
 	}
 	h.Problems = append(h.Problems, ofBrokers...)
-	return h, h.checkPartitions(ctx, seed)
+	err = h.checkPartitions(ctx, seed)
+	if c.PairRole == metadata.Standby && len(h.Problems) > 0 {
+		h.Notes = append(h.Notes, "What stops writes above stops only its copy, and the primary has the records that it lacks. Give those commands its address alone.")
+	}
+	return h, err
 }
 
 func (h *Health) problemf(format string, args ...any) {
 	h.Problems = append(h.Problems, fmt.Sprintf(format, args...))
+}
+
+func (h *Health) checkRole(role metadata.Role) {
+	switch {
+	case role == metadata.Superseded:
+		h.problemf("This cluster was the primary until its standby failed over. It serves no clients and copies nothing, until klamm link failback.")
+	case role == metadata.Standby:
+		h.Notes = append(h.Notes, "This is a standby, which serves no clients itself. klamm link list shows its lag.")
+	case role != metadata.Primary:
+		h.Notes = append(h.Notes, fmt.Sprintf("This cluster is %s, on its way to another role in its pair. See klamm link status.", role))
+	}
 }
 
 func (h *Health) checkQuorum(ctx context.Context, c kmsg.Requestor) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/klamm-io/klamm/internal/controller"
 	"github.com/klamm-io/klamm/internal/protocol"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 // A request to the controller is tried for as long as it asks, within these bounds. The lower one is for clients
@@ -25,6 +26,8 @@ func (c *conn) forward(req kmsg.Request) kmsg.Response {
 	timeout := untimedForwardTimeout
 	if timed, ok := req.(kmsg.TimeoutRequest); ok {
 		timeout = min(max(time.Duration(timed.Timeout())*time.Millisecond, minForwardTimeout), maxForwardTimeout)
+	} else if req.Key() >= wire.FirstPrivateKey { // a backup, whose client waits
+		timeout = maxForwardTimeout
 	}
 	ctx, cancel := context.WithTimeout(c.Context(), timeout)
 	defer cancel()

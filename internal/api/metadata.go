@@ -12,6 +12,7 @@ import (
 	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/replica"
+	"github.com/klamm-io/klamm/internal/wire"
 )
 
 func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
@@ -40,8 +41,9 @@ func (c *conn) metadata(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	if c.isLibrdkafka {
 		resp.Brokers = append(resp.Brokers, c.formerBrokers(image)...)
 	}
-	if c.isOperator && image.StandbyLink() != nil {
-		resp.UnknownTags.Set(protocol.LinkTag, []byte(image.Role().String()))
+	if paired := image.StandbyLink(); paired != nil && c.isOperator {
+		side := metadata.Side{ClusterID: image.ClusterID(), Role: paired.Pair.Role, Generation: paired.Pair.Generation}
+		resp.UnknownTags.Set(protocol.LinkTag, wire.EncodeCBOR(side))
 	}
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = c.authorizedOnCluster()

@@ -21,8 +21,9 @@ func backupCommand() *cobra.Command {
 		Example: "  klamm cluster backup metadata.backup", Args: cobra.ExactArgs(1),
 	}, func(s *session, c *client.Client) error {
 		path := s.command.Flags().Arg(0)
+		var replaced *metadata.Image
 		if old, err := os.ReadFile(path); err == nil && len(old) > 0 {
-			if _, err := cluster.ReadBackup(old); err != nil {
+			if replaced, err = cluster.ReadBackup(old); err != nil {
 				return fmt.Errorf("%s is not replaced, since %w", path, err)
 			}
 		}
@@ -31,6 +32,9 @@ func backupCommand() *cobra.Command {
 			return err
 		}
 		image, err := cluster.ReadBackup(content)
+		if err == nil && replaced != nil && replaced.ClusterID() != image.ClusterID() {
+			return fmt.Errorf("%s is not replaced, since it is the backup of another cluster", path)
+		}
 		if err == nil {
 			err = vfs.Replace(vfs.OS(), path, content)
 		}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -79,7 +80,8 @@ func keepBusy(t *testing.T, cluster *klammtest.Cluster) {
 		return &kgo.Record{Topic: "orders", Key: []byte("k"), Value: []byte("v"), Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("v")}}}
 	}
 	first := kgo.RecordPartitioner(kgo.ManualPartitioner())
-	producer, transactor := rig.NewClient(t, cluster.Addrs(), first), rig.NewClient(t, cluster.Addrs(), first, kgo.TransactionalID("pay"))
+	producer := rig.NewClient(t, cluster.Addrs(), first)
+	transactor := rig.NewClient(t, cluster.Addrs(), first, kgo.TransactionalID("pay"), kgo.TransactionTimeout(15*time.Minute))
 	consumer := rig.NewClient(t, cluster.Addrs(), kgo.ConsumerGroup("busy"), kgo.ConsumeTopics("orders"), kgo.InstanceID("one"))
 	ctx := rig.Context(t)
 	err := errors.Join(producer.ProduceSync(ctx, record()).FirstErr(), consumer.PollFetches(ctx).Err(), consumer.CommitUncommittedOffsets(ctx),

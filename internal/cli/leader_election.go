@@ -81,8 +81,8 @@ func electLeaders(s *session) error {
 	if err != nil {
 		return err
 	}
-	if resp.ErrorCode == kerr.RequestTimedOut.Code { // the reply has no room for the cause
-		return fmt.Errorf("the outcome is unknown: %w", admin.ErrNoController)
+	if resp.ErrorCode == kerr.RequestTimedOut.Code && len(resp.Topics) == 0 { // only a partition has room for the cause
+		return errors.New("the request timed out, so the outcome is unknown; check that a majority of the controllers is running")
 	}
 	results := map[protocol.TopicPartition]error{}
 	for _, t := range resp.Topics {

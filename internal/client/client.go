@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/wire"
 )
 
@@ -17,10 +18,11 @@ type Client struct {
 	*kgo.Client
 	Versions *kmsg.ApiVersionsResponse // of the first node that answered
 	Seed     *kgo.Broker               // that node
-	// IsStandby tells an Operator that its cluster is one of a pair, and not the primary.
-	IsStandby bool
+	// PairRole is the cluster's, as an Operator was told at the start. For any other client it is Primary.
+	PairRole metadata.Role
 
 	settings *settings
+	seeds    []string // at first those of the settings
 	notice   func(string)
 	only     *kgo.Broker // if set, where every request goes: the active controller, or the node of Through or TurnTo
 }
@@ -87,5 +89,29 @@ func (c *Client) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, 
 	if c.only != nil {
 		return c.only.Request(ctx, req)
 	}
-	return c.Client.Request(ctx, req)
+	resp, err := c.Client.Request(ctx, req)
+	// Without a quorum nobody fences the dead, so Metadata goes on listing them, and franz-go may choose one.
+	if _, wasNotSent := errors.AsType[*UnreachableError](err); wasNotSent && isForAnyBroker(req) {
+		return c.Seed.Request(ctx, req)
+	}
+	return resp, err
+}
+
+func isForAnyBroker(req kmsg.Request) bool {
+	var kinds []kmsg.ConfigResourceType
+	switch req := req.(type) {
+	case *kmsg.DescribeConfigsRequest:
+		for _, resource := range req.Resources {
+			kinds = append(kinds, resource.ResourceType)
+		}
+	case *kmsg.IncrementalAlterConfigsRequest:
+		for _, resource := range req.Resources {
+			kinds = append(kinds, resource.ResourceType)
+		}
+	case *kmsg.MetadataRequest, *kmsg.DescribeClusterRequest, *kmsg.DescribeTopicPartitionsRequest, *kmsg.DescribeQuorumRequest,
+		*kmsg.DescribeACLsRequest, *kmsg.DescribeClientQuotasRequest, *kmsg.DescribeUserSCRAMCredentialsRequest, *kmsg.ListConfigResourcesRequest:
+	default:
+		return false
+	}
+	return !slices.Contains(kinds, kmsg.ConfigResourceTypeBroker) && !slices.Contains(kinds, kmsg.ConfigResourceTypeBrokerLogger)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/klamm-io/klamm/internal/flow"
+	"github.com/klamm-io/klamm/internal/metadata"
 	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/wire"
 )
@@ -34,7 +35,7 @@ func Connect(ctx context.Context, role Role, properties Properties, notice func(
 	if len(s.seeds) == 0 {
 		return nil, errNoServer
 	}
-	c := &Client{settings: s, notice: notice}
+	c := &Client{settings: s, seeds: s.seeds, notice: notice}
 	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial), kgo.WithHooks(&s.heard), ForgetDeadBrokers())...); err != nil {
 		return nil, err
 	}
@@ -97,7 +98,7 @@ func Within(ctx context.Context, seeds []string, dial wire.Dialer) (*Client, err
 	if s.within = dial; len(seeds) == 0 {
 		return nil, errors.New("no broker is running")
 	}
-	c := &Client{settings: s, notice: func(string) {}}
+	c := &Client{settings: s, seeds: s.seeds, notice: func(string) {}}
 	// It lives too briefly to need ForgetDeadBrokers, whose refresh can hand a request the broker that has just failed it.
 	if c.Client, err = kgo.NewClient(append(slices.Clone(s.options), kgo.Dialer(s.dial))...); err != nil {
 		return nil, err
@@ -118,19 +119,21 @@ type greeting struct {
 	address  string
 	versions *kmsg.ApiVersionsResponse
 	brokers  []string // their advertised addresses
-	role     string   // its cluster's in a pair, of which only an Operator is told
+	// side is nil unless the client is an Operator, and the cluster one of a pair.
+	side *metadata.Side
 }
 
-func (g greeting) isStandby() bool { return g.role != "" && g.role != "primary" }
-
 func (c *Client) bootstrap(ctx context.Context) error {
-	s, seeds := c.settings, c.SeedBrokers()[:len(c.settings.seeds)]
-	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (greeting, error) { return s.greet(ctx, seeds[i], s.seeds[i]) })
+	s, seeds := c.settings, c.SeedBrokers()[:len(c.seeds)]
+	g, err := firstOf(ctx, len(seeds), func(ctx context.Context, i int) (greeting, error) { return s.greet(ctx, seeds[i], c.seeds[i]) })
 	if err != nil {
 		return err
 	}
-	if g.role != "" {
-		return c.keepTo(ctx, c.preferPrimary(ctx, g).address)
+	if g.side != nil {
+		if g, err = c.chooseSide(ctx, g); err != nil {
+			return err
+		}
+		return c.keepTo(ctx, g.address)
 	}
 	if c.Versions, c.Seed = g.versions, g.seed; s.toControllers {
 		return c.findActive(ctx, g.seed)
@@ -153,38 +156,16 @@ func (c *Client) bootstrap(ctx context.Context) error {
 	return c.keepTo(ctx, reached)
 }
 
-// primaryPatience is how long an Operator that has reached a standby waits for another of its servers to be the primary.
-const primaryPatience = 3 * time.Second
-
-// preferPrimary is for an Operator whose bootstrap servers may be of both clusters of a pair, as a client's are.
-func (c *Client) preferPrimary(ctx context.Context, first greeting) greeting {
-	if !first.isStandby() {
-		return first
-	}
-	ctx, cancel := context.WithTimeout(ctx, primaryPatience)
-	defer cancel()
-	s, seeds := c.settings, c.SeedBrokers()
-	primary, err := firstOf(ctx, len(s.seeds), func(ctx context.Context, i int) (greeting, error) {
-		g, err := s.greet(ctx, seeds[i], s.seeds[i])
-		if err == nil && g.isStandby() {
-			err = errors.New("a standby")
-		}
-		return g, err
-	})
-	if err != nil {
-		return first
-	}
-	return primary
-}
-
 // keepTo makes one broker the only bootstrap server, so that no other can answer for another cluster.
 func (c *Client) keepTo(ctx context.Context, address string) error {
-	c.settings.seeds = []string{address}
+	c.seeds = []string{address}
 	if err := c.UpdateSeedBrokers(address); err != nil {
 		return err
 	}
 	g, err := c.settings.greet(ctx, c.SeedBrokers()[0], address)
-	c.Versions, c.Seed, c.IsStandby = g.versions, g.seed, g.isStandby()
+	if c.Versions, c.Seed = g.versions, g.seed; g.side != nil {
+		c.PairRole = g.side.Role
+	}
 	return err
 }
 
@@ -204,16 +185,17 @@ func (s *settings) greet(ctx context.Context, seed *kgo.Broker, address string) 
 	}
 	req := kmsg.NewPtrMetadataRequest()
 	req.Topics = []kmsg.MetadataRequestTopic{}
-	metadata, err := req.RequestWith(ctx, seed)
+	resp, err := req.RequestWith(ctx, seed)
 	if err != nil {
 		return g, s.explainRejection(address, err)
 	}
-	for _, broker := range metadata.Brokers {
+	for _, broker := range resp.Brokers {
 		g.brokers = append(g.brokers, protocol.Address(broker.Host, broker.Port))
 	}
-	role, _ := protocol.LinkTagOf(&metadata.UnknownTags)
-	g.role = string(role)
-	return g, nil
+	if side, isPaired := protocol.LinkTagOf(&resp.UnknownTags); isPaired {
+		err = wire.DecodeCBOR(side, &g.side)
+	}
+	return g, err
 }
 
 // firstOf makes n attempts at once, and returns the first success or else the error of attempt 0.

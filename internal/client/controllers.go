@@ -61,10 +61,10 @@ func (c *Client) TurnTo(ctx context.Context, id int32) error {
 func (c *Client) TurnToNode(ctx context.Context, node kmsg.DescribeClusterResponseBroker) error {
 	address := protocol.Address(node.Host, node.Port)
 	// The first seeds stay, so that WhileNotActive has them to ask.
-	if err := c.UpdateSeedBrokers(append(slices.Clone(c.settings.seeds), address)...); err != nil {
+	if err := c.UpdateSeedBrokers(append(slices.Clone(c.seeds), address)...); err != nil {
 		return err
 	}
-	g, err := c.settings.greet(ctx, c.SeedBrokers()[len(c.settings.seeds)], address)
+	g, err := c.settings.greet(ctx, c.SeedBrokers()[len(c.seeds)], address)
 	if c.only = g.seed; err == nil {
 		c.Versions = g.versions
 	}

@@ -53,9 +53,9 @@ func (r *run) failback(ctx context.Context, command admin.LinkCommand) (report a
 		return report, err
 	}
 	report.Notes = append(report.Notes, "This cluster is now the standby. klamm link salvage lists what it has kept.")
-	if r.rehearse(ctx, settleWait) != nil {
-		report.Notes = append(report.Notes, "Its copy has yet to catch up. Until klamm link status shows no lag, "+
-			"a failover would lose the groups' offsets, and may find compacted topics empty.")
+	if err := r.rehearse(ctx, settleWait); err != nil {
+		report.Notes = append(report.Notes, fmt.Sprintf("Its copy has yet to catch up (%v). Until klamm link status shows no lag, "+
+			"a failover may find the groups' offsets and compacted topics empty.", err))
 	}
 	return report, nil
 }

@@ -238,6 +238,22 @@ func TestATombstoneWaitsForTheStandby(t *testing.T) {
 	a.awaitValues("t", "k=4")
 }
 
+func TestATombstoneWaitsForAReplicaOfTheStandbyThatIsDown(t *testing.T) {
+	a, b := paired(t, 3, "log.cleaner.backoff.ms=10")
+	a.create("t", 1, "cleanup.policy=compact", "delete.retention.ms=1", "min.cleanable.dirty.ratio=0", "max.compaction.lag.ms=20")
+	a.write("t", "gone=1")
+	b.awaitCopied()
+	b.Kill(3)
+	must(0, a.client().ProduceSync(rig.Context(t), &kgo.Record{Topic: "t", Key: []byte("gone")}).FirstErr())(t)
+	for _, value := range []string{"k=1", "k=2", "k=3", "k=4"} {
+		a.write("t", value)
+		b.awaitCopied()
+		a.awaitValues("t", "", value)
+	}
+	b.Restart(3)
+	a.awaitValues("t", "k=4")
+}
+
 func TestAPrimaryTakesWritesAgainWhenItsStandbyGivesUp(t *testing.T) {
 	a, b := paired(t, 1)
 	a.create("t", 1)

@@ -10,8 +10,8 @@ import (
 	"github.com/klamm-io/klamm/internal/protocol"
 )
 
-// A tombstone or a marker waits for the standby as it does for any replica. One that missed it would bring the key back,
-// or leave the transaction open, after the next switchover.
+// A tombstone or a marker waits for each replica of the standby as it does for any other. One that missed it, and came to
+// lead, would bring the key back or leave the transaction open after the next switchover.
 
 // Copied returns how far the standby has each compacted partition: 0 if that does not say, and no limit where there is
 // none to wait for.
@@ -46,6 +46,7 @@ func (w worker) compacted(nothing) (all []standing, _ error) {
 			continue
 		}
 		if s, err := p.Standing(); err == nil {
+			s.Committed.Offset = min(s.Committed.Offset, p.ShortestReplica())
 			all = append(all, standing{p.ID(), s})
 		}
 	}

@@ -80,6 +80,13 @@ func (r Role) Follows() bool { return r == Standby || r == TakingOver || r == De
 // IsSuperseded reports whether a cluster in the role was the primary until a failover, and is not yet the standby.
 func (r Role) IsSuperseded() bool { return r == Superseded || r == Salvaging || r == Cutting }
 
+// Side is what a cluster of a pair tells an operator's tool of itself.
+type Side struct {
+	ClusterID  protocol.UUID `cbor:"1,keyasint"`
+	Role       Role          `cbor:"2,keyasint"`
+	Generation int64         `cbor:"3,keyasint"`
+}
+
 // Mirror says which topic of a link's source a topic is the copy of.
 type Mirror struct {
 	Link       string        `cbor:"1,keyasint"`

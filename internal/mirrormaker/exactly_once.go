@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"strconv"
 	"time"
 
@@ -134,22 +136,24 @@ func (t *transactor) assign(ctx context.Context) error {
 	return nil
 }
 
-var errNoCheckpoint = errors.New("no checkpoint")
-
-// awaitCheckpoints waits out whatever keeps them from being read, but for what only an operator can mend.
+// awaitCheckpoints waits out an outage of their partition.
 func (m *mirror) awaitCheckpoints(ctx context.Context) (map[string]int64, error) {
 	for {
 		checkpoints, err := m.readCheckpoints(ctx)
-		if refusal, ok := errors.AsType[*kerr.Error](err); err == nil || errors.Is(err, errNoCheckpoint) || ok && !refusal.Retriable {
+		if ctx.Err() == nil && !isOutage(err) {
 			return checkpoints, err
-		}
-		if ctx.Err() == nil {
-			m.complain("waiting for the checkpoints", err)
 		}
 		if !flow.Pause(ctx, fetchWait) {
 			return nil, nil
 		}
+		m.complain("waiting for the checkpoints", err)
 	}
+}
+
+func isOutage(err error) bool {
+	_, isOfNetwork := errors.AsType[net.Error](err)
+	isLasting := errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.CorruptMessage)
+	return isOfNetwork || errors.Is(err, io.EOF) || kerr.IsRetriable(err) && !isLasting
 }
 
 // readCheckpoints reads up to the high watermark, and so waits for the transactions of other mirrors: one that is
@@ -174,7 +178,7 @@ func (m *mirror) readCheckpoints(ctx context.Context) (map[string]int64, error) 
 			if r.Value == nil {
 				delete(checkpoints, string(r.Key))
 			} else if checkpoints[string(r.Key)], err = strconv.ParseInt(string(r.Value), 10, 64); err != nil {
-				return nil, fmt.Errorf("offset %d of %s at the destination is %w", r.Offset, checkpointTopic, errNoCheckpoint)
+				return nil, fmt.Errorf("offset %d of %s at the destination is no checkpoint", r.Offset, checkpointTopic)
 			}
 		}
 	}

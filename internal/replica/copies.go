@@ -83,6 +83,22 @@ func (p *Partition) Standing() (Standing, error) {
 	return s, nil
 }
 
+// ShortestReplica returns an offset up to which every assigned replica has the log. It is 0 unless this broker leads.
+func (p *Partition) ShortestReplica() int64 {
+	p.mu.Lock()
+	defer p.unlock()
+	if p.checkLeader(anyEpoch) != nil {
+		return 0
+	}
+	shortest := p.log.EndOffset()
+	for _, id := range p.replicas {
+		if end, _ := p.leader.Progress(id); id != p.set.self {
+			shortest = min(shortest, max(end, 0))
+		}
+	}
+	return shortest
+}
+
 // EpochBehindError refuses batches of a leader epoch above the partition's own, which must be raised first.
 type EpochBehindError struct{ Epoch int32 }
 
