@@ -29,6 +29,9 @@ type partition struct {
 	isActive bool
 	position Position // what the leader's session holds, if isActive
 	backoff  time.Duration
+	// hasDropped says that the leader's session counts an answer as told which no sink took. A session tells of a high
+	// watermark only once, so it must forget the partition, however short its rest.
+	hasDropped bool
 }
 
 func newSession(options *Options) *session {
@@ -107,7 +110,11 @@ const noSession = -1
 
 // update adds to req what brings the leader's session up to date on p.
 func (s *session) update(req *kmsg.FetchRequest, p *partition, now time.Time) {
-	if _, isResting := s.resting[p]; p.sink != nil && !isResting {
+	_, isResting := s.resting[p]
+	if p.hasDropped && p.isActive && p.sink != nil && !isResting {
+		s.resting[p], isResting = now, true
+	}
+	if p.hasDropped = false; p.sink != nil && !isResting {
 		position, err := p.sink.Position()
 		if err == nil {
 			s.fetch(req, p, position)
@@ -158,6 +165,7 @@ func (s *session) receive(resp *kmsg.FetchResponse) error {
 				continue
 			}
 			if err := p.sink.Receive(p.position, answer); err != nil {
+				p.hasDropped = answer.ErrorCode == 0
 				s.rest(p, now)
 			} else {
 				p.backoff = 0
