@@ -43,13 +43,15 @@ func newBrowser(t *testing.T) *browser {
 	t.Cleanup(func() { closeTab(); stop(); listening.Wait() })
 	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800)))
 
-	// The tests ask for refusals, and stop nodes.
-	expected := regexp.MustCompile(`status of (400|401|403|409|503)|net::ERR_|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
+	// The tests ask for refusals, and stop nodes. They never ask for a file that is missing.
+	expected := regexp.MustCompile(`status of (40\d|50[234])|net::ERR_|htmx:(afterRequest|sendError|sendAbort)|Response Status Error Code`)
 	messages := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range messages {
-			if text := fmt.Sprint(message.Type, " ", message.Text); err == nil && !expected.MatchString(text) {
-				t.Errorf("a page logged: %s", text)
+			text := fmt.Sprint(message.Type, " ", message.Text)
+			isMissingFile := strings.Contains(text, "status of 404") && strings.Contains(message.URL, "/static/")
+			if err == nil && (!expected.MatchString(text) || isMissingFile) {
+				t.Errorf("a page logged: %s, of %s", text, message.URL)
 			}
 		}
 	})
