@@ -67,7 +67,8 @@ func CheckHealth(ctx context.Context, c *client.Client) (h *Health, err error) {
 	h.Problems = append(h.Problems, ofBrokers...)
 	err = h.checkPartitions(ctx, seed)
 	if c.PairRole == metadata.Standby && len(h.Problems) > 0 {
-		h.Notes = append(h.Notes, "What stops writes above stops only its copy, and the primary has the records that it lacks. Give those commands its address alone.")
+		h.Notes = append(h.Notes, "On a standby such trouble holds up only the copy: the primary has the records. "+
+			"Give the commands above only the standby's address.")
 	}
 	return h, err
 }

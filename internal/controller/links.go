@@ -192,7 +192,8 @@ func CheckPrimary(image *metadata.Image, decision Decision) error {
 	isShared := func(r metadata.Record) bool {
 		isNewPartition := r.Partition != nil && image.TopicByID(r.Partition.TopicID) != nil &&
 			image.TopicByID(r.Partition.TopicID).Partition(r.Partition.Index) == nil
-		return r.Topic != nil && !isOnlyThrottled(image.TopicByID(r.Topic.ID), *r.Topic) || r.RemoveTopic != nil || r.RemoveACL != nil || isNewPartition || r.Undo() != metadata.Record{}
+		changesTopic := r.Topic != nil && !isOnlyThrottled(image.TopicByID(r.Topic.ID), *r.Topic)
+		return changesTopic || r.RemoveTopic != nil || r.RemoveACL != nil || isNewPartition || r.Undo() != metadata.Record{}
 	}
 	if slices.ContainsFunc(decision.Records, isShared) {
 		return errNotPrimary(image)
