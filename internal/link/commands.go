@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -55,7 +56,27 @@ func (r *run) obey(ctx context.Context, command admin.LinkCommand) (admin.LinkRe
 	if verbs[command.Verb] == nil {
 		return admin.LinkReport{}, protocol.Errorf(kerr.InvalidRequest, "Link '%s' is a %s, which has no %s.", command.Name, kind, command.Verb)
 	}
-	return verbs[command.Verb](ctx, command)
+	for {
+		if report, err := verbs[command.Verb](ctx, command); !errors.Is(err, errOutdated) {
+			return report, err
+		}
+	}
+}
+
+// errOutdated has a command judged afresh.
+var errOutdated = errors.New("the pair has changed since the command looked at it")
+
+// begin takes a command's first step. While the command asked the peer, the cluster may have got another role or, as a
+// standby that follows its primary, another generation.
+func (r *run) begin(ctx context.Context, pair *metadata.Pair, step controller.PairStep) error {
+	err := r.step(ctx, pair, step)
+	if errors.Is(err, kerr.InvalidUpdateVersion) && r.awaitFor(ctx, settleWait, func(image *metadata.Image) bool {
+		now := r.linkIn(image).Pair
+		return now.Role != pair.Role || now.Generation != pair.Generation || now.Attempt != pair.Attempt
+	}) {
+		return errOutdated
+	}
+	return err
 }
 
 func noted(format string, args ...any) admin.LinkReport {

@@ -43,7 +43,7 @@ func (r *run) failback(ctx context.Context, command admin.LinkCommand) (report a
 			report.Notes = append(report.Notes, "A failback would salvage these records, and make this cluster the standby. Nothing was changed.")
 			return report, err
 		}
-		if err := r.step(ctx, pair, controller.PairStep{To: metadata.Salvaging}); err != nil {
+		if err := r.begin(ctx, pair, controller.PairStep{To: metadata.Salvaging}); err != nil {
 			return report, err
 		}
 	default:

@@ -40,7 +40,7 @@ func (r *run) failover(ctx context.Context, command admin.LinkCommand) (report a
 	case command.DryRun:
 		return r.previewFailover(ctx), nil
 	default:
-		if err := r.step(ctx, pair, controller.PairStep{To: metadata.FailingOver}); err != nil {
+		if err := r.begin(ctx, pair, controller.PairStep{To: metadata.FailingOver}); err != nil {
 			return report, err
 		}
 		report = noted("This cluster is now the primary. Restart the transactional producers, which are fenced. " +

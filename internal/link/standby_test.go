@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -377,6 +378,30 @@ func (s *site) copySalvage(from admin.SalvageTopic, to string) {
 	broker := wire.NewClient(wire.DialTCP, s.Address(s.LastRunning()), "test")
 	defer broker.Close()
 	must(admin.CopySalvage(rig.Context(s.t), broker, "l", from, primary, to))(s.t)
+}
+
+func TestAFailoverIsJudgedAfreshIfThePairChangesWhileItAsksThePrimary(t *testing.T) {
+	a, b := paired(t, 1)
+	b.awaitCopied()
+	a.Kill(1)
+	silent := must(net.Listen("tcp", a.Address(1)))(t)
+	defer silent.Close()
+	var once sync.Once
+	commanded := make(chan struct{})
+	b.OnLog(func(line string) {
+		if strings.Contains(line, "command=failover") {
+			once.Do(func() { close(commanded) })
+		}
+	})
+	var other sync.WaitGroup
+	defer other.Wait()
+	other.Go(func() {
+		<-commanded
+		b.Link(forced(admin.LinkFailover))
+	})
+	if report := fmt.Sprint(b.Link(verb(admin.LinkFailover))); !strings.Contains(report, "primary") {
+		t.Errorf("the report is %s", report)
+	}
 }
 
 func TestAPrimaryThatWasCutOffStepsDownWhenItHears(t *testing.T) {

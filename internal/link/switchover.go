@@ -75,7 +75,7 @@ func (r *run) switchover(ctx context.Context, command admin.LinkCommand) (report
 			return report, errNoPrimary
 		}
 		id := controller.NextAttempt(own.Attempt, peer.StandbyLink().Pair.Attempt, protocol.NewUUID())
-		if err := r.step(ctx, own, controller.PairStep{To: metadata.TakingOver, Attempt: id}); err != nil {
+		if err := r.begin(ctx, own, controller.PairStep{To: metadata.TakingOver, Attempt: id}); err != nil {
 			return report, err
 		}
 	}
