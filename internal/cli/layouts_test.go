@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -61,7 +62,7 @@ func runLayoutLine(t *testing.T, command, want string) {
 		shell := exec.CommandContext(rig.Context(t), "sh", "-c", command)
 		shell.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 		if out, err := shell.CombinedOutput(); err != nil || !strings.Contains(string(out), want) {
-			return fmt.Errorf("%s\nwant %q, got %w:\n%s", command, want, err, out)
+			return errors.Join(fmt.Errorf("%s\nwant %q, got:\n%s", command, want, out), err)
 		}
 		return nil
 	}
