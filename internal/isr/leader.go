@@ -132,6 +132,9 @@ func (l *Leader) Progress(id int32) (endOffset int64, inISR bool) {
 	return -1, false
 }
 
+// Dir returns the directory of a follower that the leader accepts. When it changes, its progress is forgotten.
+func (l *Leader) Dir(id int32) protocol.UUID { return l.follower(id).dir }
+
 // Appended notes that the log has grown from previousEnd. An idle follower does not name the partition in its
 // fetches, so this is when its lag begins.
 func (l *Leader) Appended(previousEnd int64, now time.Time) {

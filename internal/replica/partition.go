@@ -35,6 +35,7 @@ type Partition struct {
 	leaderEpoch int32
 	leader      *isr.Leader // nil unless leading
 	replicas    []int32
+	dirs        []protocol.UUID // beside replicas
 	inISR       bool
 	// isClaimant says that the controller takes this log for complete, or for the best there may be.
 	isClaimant bool
@@ -96,7 +97,10 @@ func (p *Partition) assume(view isr.View, access metadata.Access, now time.Time)
 	if p.access.Reads && !access.Reads {
 		p.onCommit.wakeAll()
 	}
-	p.access = access
+	if !slices.Equal(p.dirs, described.Dirs) {
+		p.onAppend.wakeAll() // the leader forgets how far a follower that has moved is, and an idle one would not say it again
+	}
+	p.access, p.dirs = access, described.Dirs
 	leads := described.Leader == p.set.self
 	changed = described.LeaderEpoch != p.leaderEpoch || leads != (p.leader != nil)
 	switch {

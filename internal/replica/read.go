@@ -145,7 +145,7 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 		return 0, 0, err
 	}
 	claim := isr.Fetch{Replica: from.replica, BrokerEpoch: from.brokerEpoch, Offset: asked.FetchOffset}
-	if from.isFollower() && !p.leader.Accepts(claim) {
+	if from.isFollower() && (!p.leader.Accepts(claim) || e.hasMovedTo(p.leader.Dir(from.replica))) {
 		return 0, 0, kerr.NotLeaderForPartition
 	}
 	if asked.LastFetchedEpoch > p.leaderEpoch {
@@ -168,6 +168,15 @@ func (p *Partition) position(f *fetch, e *entry, now time.Time) (limit int64, le
 	e.answer.HighWatermark, e.answer.LastStableOffset = p.log.HighWatermark(), p.log.LastStableOffset()
 	e.answer.StartOffset = p.log.StartOffset()
 	return p.visibleEnd(from.visibility), p.leaderEpoch, nil
+}
+
+// hasMovedTo reports whether a follower's directory has changed since it named its position. That may be of the old
+// log or of the new, so it is refused until the follower names it again.
+func (e *entry) hasMovedTo(dir protocol.UUID) bool {
+	if !e.isPlaced {
+		e.placedIn, e.isPlaced = dir, true
+	}
+	return dir != e.placedIn
 }
 
 // pastTheEnd keeps a consumer from resetting its position only because the follower that it reads from is behind.

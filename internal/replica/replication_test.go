@@ -11,12 +11,14 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
 	"github.com/klamm-io/klamm/internal/batch"
+	"github.com/klamm-io/klamm/internal/protocol"
 	"github.com/klamm-io/klamm/internal/rig"
 	"github.com/klamm-io/klamm/internal/vfs"
 )
@@ -334,6 +336,24 @@ func TestAWipedBrokerCopiesEverythingBeforeItCounts(t *testing.T) {
 	c.Heal()
 	c.await(4, 4, 5, 6) // and, being preferred, it leads again
 	c.awaitStored(brokersOnly, "a", "b")
+}
+
+func TestAWipedBrokerRejoinsAnIdlePartitionWhoseLeaderHearsOfItLate(t *testing.T) {
+	c := newCluster(t, brokersOnly, nil, every(settings{"broker.session.timeout.ms": "600000", "replica.fetch.wait.max.ms": "10"}))
+	c.Conn(4).Write("t", 0, "a", "b")
+	c.Wipe(6)
+	c.await(4, 4, 5)
+	quorum := rig.Ask[*kmsg.DescribeQuorumResponse](c.Conn(1), &kmsg.DescribeQuorumRequest{Version: 2, Topics: []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
+	}})
+	for _, controller := range quorum.Nodes {
+		c.CutFrom(protocol.Address(controller.Listeners[0].Host, controller.Listeners[0].Port), 4)
+	}
+	c.Restart(6)
+	c.awaitStored(brokersOnly, "a", "b")
+	time.Sleep(100 * time.Millisecond) // for the fetch that says so to end, of which nothing shows
+	c.Heal()
+	c.await(4, 4, 5, 6)
 }
 
 func TestAReplicaWhoseFilesAreGoneIsNotTakenForEmpty(t *testing.T) {

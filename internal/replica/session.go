@@ -63,6 +63,10 @@ type entry struct {
 	partition          *Partition
 	onAppend, onCommit watch
 
+	// placedIn is the directory that a follower had when asked was first read, if isPlaced.
+	placedIn protocol.UUID
+	isPlaced bool
+
 	// The outcome of the last read.
 	answer      wire.FetchedPartition
 	records     commitlog.Range
@@ -118,7 +122,7 @@ func (s *session) update(req *kmsg.FetchRequest) {
 				e.onAppend.entry, e.onCommit.entry = e, e
 				s.entries[key] = e
 			}
-			e.asked = asked
+			e.asked, e.isPlaced = asked, false
 			s.enqueue(e)
 		}
 	}
